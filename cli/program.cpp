@@ -69,7 +69,8 @@ std::vector<Option> program_options() {
 
 ProgramOptions read_program_options(const Arguments& arguments) {
   ProgramOptions options{.defines = arguments.all("-D"), .device_count = devices_found};
-  options.inputs = arguments.all("--input");
+  for (const std::string& given : arguments.all("--input"))
+    options.inputs[given.substr(0, given.find('='))] = given.substr(given.find('=') + 1);
   if (const auto count = arguments.number("--device-count", 1, limits::kDevices)) {
     options.device_count = [devices = static_cast<int>(*count)] { return devices; };
   }

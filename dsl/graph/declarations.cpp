@@ -48,10 +48,9 @@ void repeat_for_processes(Builder& builder, Source& source) {
 // Planning does not need the file, so only a run reports that it is unreadable.
 std::optional<Layout> stored_layout(const Builder& builder, Source file, const std::string& input,
                                     const Type& type) {
-  for (const std::string& given : builder.options.inputs) {
-    if (!given.starts_with(input + "=")) continue;
+  if (const auto given = builder.options.inputs.find(input); given != builder.options.inputs.end()) {
     file.kind = Source::Kind::File;
-    file.path = given.substr(input.size() + 1);
+    file.path = given->second;
   }
   if (file.kind != Source::Kind::File) return std::nullopt;
   try {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,9 +21,9 @@ struct StoredArray {
 };
 
 struct ProgramOptions {
-  std::vector<std::string> defines;   // "NAME=VALUE": each overrides a `const`
-  std::function<int()> device_count;  // called only for a mesh size of -1; without it, one device
-  std::vector<std::string> inputs;    // "NAME=PATH": each replaces the file whose layout an input would adopt
+  std::vector<std::string> defines;           // "NAME=VALUE": each overrides a `const`
+  std::function<int()> device_count;          // called only for a mesh size of -1; without it, one device
+  std::map<std::string, std::string> inputs;  // paths by name: an input adopts that file's layout instead
   int processes = 1;
   std::string folder;  // relative paths in load() start here; empty for the working folder
   // Describes the File source of an input without reading its elements. Throws Error.
