@@ -75,9 +75,8 @@ void check_option(const Command& command, const Option& option, const Arguments&
              "give it once");
     }
     if (option.choices.empty() || std::ranges::count(option.choices, value) > 0) continue;
-    const std::string guess = did_you_mean(value, option.choices);
     misuse(command, fmt::format("{} cannot be '{}'", option.name, value),
-           guess.empty() ? "choose from " + join(option.choices, ", ") : guess);
+           did_you_mean(value, option.choices, "choose from " + join(option.choices, ", ")));
   }
 }
 

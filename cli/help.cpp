@@ -54,12 +54,6 @@ std::string meaning_of(const Option& option) {
   return text;
 }
 
-std::string indented(std::string_view lines) {
-  std::string text = "  ";
-  for (const char c : lines) text.append(1, c).append(c == '\n' ? "  " : "");
-  return text + "\n";
-}
-
 }  // namespace
 
 std::string usage(const Command& command) {

@@ -38,9 +38,8 @@ std::string mesh_line(const Reading& reading) {
   std::string text = mesh.axes.empty() ? "one device" : "mesh " + mesh_text(mesh);
   if (reading.mesh_inferred) text += " (inferred)";
   if (mesh.devices.empty()) return text;
-  constexpr std::ptrdiff_t kMostIds = 16;
-  const Shape ids(mesh.devices.begin(), mesh.devices.begin() + std::min(kMostIds, std::ssize(mesh.devices)));
-  return text + ", devices " + join(ids, ",") + (ids.size() < mesh.devices.size() ? ",..." : "");
+  constexpr int kMostIds = 16;
+  return text + ", devices " + devices_text(mesh, kMostIds);
 }
 
 // Lists of devices or chunks end with "..." soon after `length` characters.

@@ -53,12 +53,11 @@ class ShardRows {
 
   void append(std::string& text, int chunk) const {
     const int device = map_->devices[chunk];
-    const bool first = chunk == 0 || map_->devices[chunk - 1] != device;
     const BoxView box = map_->box(chunk);
     ShortText row;
     row.add(device);
     if (!processes_.empty()) row.add("\t").add(processes_[device]);
-    if (numbers_chunks_) row.add("\t").add(first ? 0 : chunk - chunks_on(*map_, device).first);
+    if (numbers_chunks_) row.add("\t").add(number_on_device(*map_, chunk));
     row.add("\t[").add_slices(box).add("]\t").add(replicas_[chunk]).add("\t[");
     for (std::size_t d = 0; d < box.size(); ++d) row.add(d > 0 ? "," : "").add(box[d].size());
     text += row.add("]").view();
@@ -98,21 +97,15 @@ std::string spec_summary(const Type& type, const Layout& layout) {
   return text + (copies > 1 ? fmt::format(", {} copies", copies) : ", 1 copy");
 }
 
-std::string map_summary(const Type& type, const IndexMap& map) {
-  std::int64_t holders = 0;
+std::string map_summary(const Type& type, const Layout& layout) {
+  const IndexMap& map = *layout.map;
+  const std::vector<std::int64_t> held = elements_by_device(map);
+  const std::int64_t holders = std::ssize(held) - std::ranges::count(held, 0);
   std::int64_t chunks = 0;
-  std::int64_t held = 0;
-  std::int64_t most = 0;
-  for (int chunk = 0; chunk < map.size(); ++chunk) {
-    if (chunk > 0 && map.devices[chunk] != map.devices[chunk - 1]) held = 0;
-    if (is_empty(map.box(chunk))) continue;
-    ++chunks;
-    if (held == 0) ++holders;
-    held = checked_add(held, volume(map.box(chunk)) * byte_width(type.dtype));
-    most = std::max(most, held);
-  }
+  for (int chunk = 0; chunk < map.size(); ++chunk) chunks += is_empty(map.box(chunk)) ? 0 : 1;
+
   return fmt::format("{} on {}, at most {} on one{}", counted(chunks, "chunk"), counted(holders, "device"),
-                     bytes_text(most),
+                     bytes_text(bytes_per_device(type, layout)),
                      map.mode == Mode::Replica ? "" : fmt::format(", folded by {}", mode_name(map.mode)));
 }
 
@@ -166,7 +159,7 @@ void emit_layout(Emitter& out, const Type& type, const Layout& layout, std::span
 }
 
 std::string layout_summary(const Type& type, const Layout& layout) {
-  return layout.is_spec() ? spec_summary(type, layout) : map_summary(type, *layout.map);
+  return layout.is_spec() ? spec_summary(type, layout) : map_summary(type, layout);
 }
 
 std::string shard_table(const Type& type, const Layout& layout, const ShardTableOptions& options) {

@@ -22,12 +22,9 @@ const Command& command_named(const std::string& name) {
     if (command.name == name) return command;
     names.push_back(command.name);
   }
-  if (name.starts_with('-')) {
-    bad_input(fmt::format("a command must come before '{}'", name), "the commands are " + join(names, ", "));
-  }
-  const std::string guess = did_you_mean(name, names);
-  bad_input(fmt::format("there is no command '{}'", name),
-            guess.empty() ? "the commands are " + join(names, ", ") : guess);
+  const std::string listed = "the commands are " + join(names, ", ");
+  if (name.starts_with('-')) bad_input(fmt::format("a command must come before '{}'", name), listed);
+  bad_input(fmt::format("there is no command '{}'", name), did_you_mean(name, names, listed));
 }
 
 // "#!/usr/bin/env meshard" puts the script's path where the command belongs.

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "dsl/base/decode.hpp"
+#include "dsl/base/sorting.hpp"
 #include "dsl/base/wording.hpp"
 
 namespace meshard {
@@ -32,8 +33,7 @@ Stretches stretches_in(const IndexMap& map, int d, std::int64_t extent) {
     edges.insert(edges.end(), {range.start, range.stop});
     if (range.step > 1) strided.push_back(range);
   }
-  std::ranges::sort(edges);
-  edges.erase(std::ranges::unique(edges).begin(), edges.end());
+  sort_distinct(edges);
   std::ranges::sort(strided);
   Stretches stretches;
   std::int64_t strided_until = 0;

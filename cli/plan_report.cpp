@@ -10,6 +10,7 @@
 
 #include "dsl/base/wording.hpp"
 #include "dsl/notation/notation.hpp"
+#include "dsl/plan/liveness.hpp"
 
 namespace meshard {
 namespace {
@@ -52,9 +53,8 @@ std::set<std::pair<Shape, Sharding>> declared_layouts(const Graph& graph) {
 std::vector<bool> carries_data(const Graph& graph) {
   std::vector<bool> used(graph.nodes.size());
   for (const Output& output : graph.outputs) used[output.value] = true;
-  for (std::size_t value = graph.nodes.size(); value-- > 0;) {
-    for (const ValueId operand : graph.nodes[value].operands) used[operand] = used[operand] || used[value];
-  }
+  mark_operands(graph.nodes, used);
+
   std::vector<bool> carries(graph.nodes.size());
   for (std::size_t value = 0; value < graph.nodes.size(); ++value) {
     const Node& node = graph.nodes[value];
@@ -164,19 +164,6 @@ std::vector<Total> totals_by_axes(const Plan& plan) {
     std::ranges::sort(axes);
     return axes.empty() ? "(no one axis)" : axes_text(*step.source.layout.mesh, axes);
   });
-}
-
-std::int64_t bytes_per_device(const Type& type, const Layout& layout) {
-  if (layout.is_spec()) return byte_size({type.dtype, shard_shape(layout.sharding, type.shape)});
-  const IndexMap& map = *layout.map;
-  std::int64_t most = 0;
-  std::int64_t held = 0;
-  for (int chunk = 0; chunk < map.size(); ++chunk) {
-    if (chunk > 0 && map.devices[chunk] != map.devices[chunk - 1]) held = 0;
-    held = checked_add(held, volume(map.box(chunk)) * byte_width(type.dtype));
-    most = std::max(most, held);
-  }
-  return most;
 }
 
 std::vector<ArrayId> live_at_peak(const Plan& plan) {

@@ -30,9 +30,6 @@ struct Total {
 std::vector<Total> totals_by_collective(const Plan& plan);
 std::vector<Total> totals_by_axes(const Plan& plan);
 
-// On the device that holds most of it.
-std::int64_t bytes_per_device(const Type& type, const Layout& layout);
-
 std::vector<ArrayId> live_at_peak(const Plan& plan);
 
 // Without the numbers of calls and of members of families: "layer[*].q".

@@ -160,8 +160,7 @@ std::string side_title(const ReshardReport& report, const Layout& layout) {
   title += " on " + mesh_text(mesh);
   if (mesh.devices.empty()) return title;
   constexpr int kShown = 8;
-  const Shape first(mesh.devices.begin(), mesh.devices.begin() + std::min(mesh.size(), kShown));
-  return fmt::format("{} (devices {}{})", title, join(first, ","), mesh.size() > kShown ? ",..." : "");
+  return fmt::format("{} (devices {})", title, devices_text(mesh, kShown));
 }
 
 std::string totals_text(const ReshardReport& report) {

@@ -46,11 +46,10 @@ std::vector<NamedPath> named_paths(const Arguments& arguments, const std::string
     const std::string name = given.substr(0, equals);
     const auto found = std::ranges::find(names, name);
     if (found == names.end()) {
-      const std::string nearest = did_you_mean(name, names);
       const std::string listed =
           names.empty() ? "it has none" : fmt::format("its {}s are {}", kind, some_of(names));
       bad_input(fmt::format("--{0}: the program has no {0} called '{1}'", kind, name),
-                nearest.empty() ? listed : nearest);
+                did_you_mean(name, names, listed));
     }
     paths.push_back(
         {static_cast<std::size_t>(found - names.begin()), name, from_home(given.substr(equals + 1))});

@@ -15,12 +15,6 @@ namespace {
 
 constexpr std::int64_t kSmallOutput = 256;  // elements
 
-std::string indented(std::string_view text) {
-  std::string lines = "  ";
-  for (const char letter : text) lines += letter == '\n' ? std::string("\n  ") : std::string(1, letter);
-  return lines + "\n";
-}
-
 std::string value_text(const Type& type, const std::vector<Scalar>& elements) {
   return elements_text(type, [&](BoxView box) {
     std::vector<Scalar> some;

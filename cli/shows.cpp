@@ -17,9 +17,8 @@ namespace {
 
 [[noreturn]] void unknown_name(std::string_view kind, std::string_view name,
                                const std::vector<std::string>& known) {
-  const std::string suggestion = did_you_mean(name, known);
   bad_input(fmt::format("there is no {} '{}'", kind, name),
-            suggestion.empty() ? "there are " + join(known, ", ") : suggestion);
+            did_you_mean(name, known, "there are " + join(known, ", ")));
 }
 
 std::int64_t count_steps(const Plan& plan, std::string_view name) {

@@ -12,6 +12,7 @@
 #include "cli/output.hpp"
 #include "cli/terminal.hpp"
 #include "dsl/base/decode.hpp"
+#include "dsl/base/sorting.hpp"
 #include "dsl/base/wording.hpp"
 #include "runtime/io/staging.hpp"
 
@@ -122,8 +123,7 @@ Status test(const Arguments& arguments) {
       barren.push_back({.path = path, .outcome = Outcome::Failed, .cause = "no .shard file is there"});
     paths.insert(paths.end(), found.begin(), found.end());
   }
-  std::ranges::sort(paths);
-  paths.erase(std::ranges::unique(paths).begin(), paths.end());
+  sort_distinct(paths);
 
   std::vector<TestResult> results = run_tests(paths, arguments.has("--update"), jobs);
   results.insert(results.end(), barren.begin(), barren.end());

@@ -89,13 +89,11 @@ bool check_memory(const Topology& topology, std::int64_t bytes, const std::strin
 std::int64_t bytes_on_fullest_device(const Type& type, std::span<const Layout> layouts) {
   std::vector<std::int64_t> elements(1);
   for (const Layout& layout : layouts) {
-    const auto map = index_map_of(layout, type.shape);
-    for (int chunk = 0; chunk < map->size(); ++chunk) {
-      const std::size_t device = map->devices[chunk];
-      elements.resize(std::max(elements.size(), device + 1));
-      elements[device] = checked_add(elements[device], volume(map->box(chunk)));
-    }
+    const std::vector<std::int64_t> held = elements_by_device(*index_map_of(layout, type.shape));
+    elements.resize(std::max(elements.size(), held.size()));
+    std::ranges::transform(held, elements, elements.begin(), checked_add);
   }
+
   return checked_mul(std::ranges::max(elements), byte_width(type.dtype));
 }
 

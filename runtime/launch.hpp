@@ -97,7 +97,8 @@ struct Copy {
   Mode fold = Mode::Replica;
   std::vector<BoxCopy> boxes;
 };
-// See step::Map. An operand's dtype is that of the instructions that read it.
+// See step::Map, but one that only reads comes as a Copy. An operand's dtype is that of the instructions that
+// read it.
 struct Map {
   std::vector<Instruction> expression;
   Mode fold = Mode::Replica;  // Replica: no fold

@@ -13,11 +13,6 @@
 namespace meshard {
 namespace {
 
-std::string chunk_name(const IndexMap& map, int chunk) {
-  return fmt::format("device {}, chunk {}", map.devices[chunk],
-                     chunk - chunks_on(map, map.devices[chunk]).first);
-}
-
 // The index of the first element of `box` that two chunks of the source disagree on.
 std::optional<Shape> first_disagreement(const ArraySource& source, int a, int b, BoxView box, int width) {
   constexpr std::int64_t kBlock = std::int64_t{1} << 18;
@@ -54,9 +49,7 @@ std::optional<std::string> differing_replicas(const ArraySource& source, const A
     return fmt::format("replicas differ: {} and {} disagree on element [{}]", chunk_name(*map, a),
                        chunk_name(*map, b), join(*index, ", "));
   };
-  std::vector<int> chunks(map->size());
-  std::iota(chunks.begin(), chunks.end(), 0);
-  const std::vector<std::vector<int>> groups = replica_groups(*map, chunks);
+  const std::vector<std::vector<int>> groups = replica_groups(*map);
   for (std::size_t g = 0; g < groups.size(); ++g) {
     std::vector<int> others(groups[g].begin() + 1, groups[g].end());
     // The tiles of a sharding are equal or disjoint; the chunks of an index map may overlap in part.

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "cli/repl/directives.hpp"
+#include "dsl/base/sorting.hpp"
 #include "dsl/base/text.hpp"
 
 namespace meshard {
@@ -12,8 +13,7 @@ namespace {
 
 Completions matching(std::string_view line, std::size_t start, std::vector<std::string> words) {
   std::erase_if(words, [&](const std::string& word) { return !word.starts_with(line.substr(start)); });
-  std::ranges::sort(words);
-  words.erase(std::ranges::unique(words).begin(), words.end());
+  sort_distinct(words);
   return {start, std::move(words)};
 }
 

@@ -85,9 +85,8 @@ std::string help_on(const Scope& scope, const std::string& topic) {
     }
   }
   if (!text.empty()) return text;
-  const std::string guess = did_you_mean(topic, known);
   bad_input(fmt::format("there is no help on '{}'", topic),
-            guess.empty() ? "':help functions' lists the functions" : guess);
+            did_you_mean(topic, known, "':help functions' lists the functions"));
 }
 
 Status help(Session& session, const std::string& topic) {
@@ -193,8 +192,7 @@ const Directive& directive_named(std::string_view name) {
   if (name == ":h") started = {":help"};
   if (started.size() == 1) return *std::ranges::find(kDirectives, started.front(), &Directive::name);
   if (!started.empty()) bad_input(fmt::format("'{}' could be {}", name, join(started, " or ")));
-  const std::string guess = did_you_mean(name, names);
-  bad_input(fmt::format("there is no command '{}'", name), guess.empty() ? ":help lists them" : guess);
+  bad_input(fmt::format("there is no command '{}'", name), did_you_mean(name, names, ":help lists them"));
 }
 
 }  // namespace meshard

@@ -6,6 +6,7 @@
 
 #include "cli/output.hpp"
 #include "cli/run_report.hpp"
+#include "dsl/plan/liveness.hpp"
 
 namespace meshard {
 namespace {
@@ -18,10 +19,8 @@ constexpr double kCheapFlops = 2e10;
 Graph pruned(const Graph& graph) {
   std::vector<bool> needed(graph.nodes.size());
   for (const ValueId probe : graph.probes) needed[probe] = true;
-  for (std::size_t value = graph.nodes.size(); value-- > 0;) {
-    if (!needed[value]) continue;
-    for (const ValueId operand : graph.nodes[value].operands) needed[operand] = true;
-  }
+  mark_operands(graph.nodes, needed);
+
   Graph part{.meshes = graph.meshes};
   std::vector<ValueId> renamed(graph.nodes.size());
   for (std::size_t value = 0; value < graph.nodes.size(); ++value) {

@@ -18,6 +18,7 @@
 #include "dsl/base/text.hpp"
 #include "dsl/base/wording.hpp"
 #include "dsl/notation/notation.hpp"
+#include "dsl/plan/liveness.hpp"
 #include "dsl/syntax/parser.hpp"
 
 namespace meshard {
@@ -34,13 +35,12 @@ std::vector<bool> loose_values(const Graph& graph) {
   std::vector<bool> kept(graph.nodes.size());
   for (const Binding& binding : graph.bindings) kept[binding.value] = true;
   for (const Output& output : graph.outputs) kept[output.value] = true;
-  for (std::size_t value = graph.nodes.size(); value-- > 0;) {
+  mark_operands(graph.nodes, kept);
+  for (std::size_t value = 0; value < graph.nodes.size(); ++value) {
     if (!kept[value]) continue;
-    for (const ValueId operand : graph.nodes[value].operands) {
-      kept[operand] = true;
-      loose[operand] = false;
-    }
+    for (const ValueId operand : graph.nodes[value].operands) loose[operand] = false;
   }
+
   return loose;
 }
 

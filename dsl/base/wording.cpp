@@ -77,7 +77,8 @@ std::string some_of(std::span<const std::string> names) {
   return fmt::format("{} and {} more", join(names.first(kListed), ", "), names.size() - kListed);
 }
 
-std::string did_you_mean(std::string_view word, std::span<const std::string> candidates) {
+std::string did_you_mean(std::string_view word, std::span<const std::string> candidates,
+                         const std::string& otherwise) {
   constexpr std::size_t kLongestWord = 200;
   const std::string* nearest = nullptr;
   std::size_t least = std::max<std::size_t>(1, (word.size() + 1) / 3) + 1;
@@ -89,7 +90,13 @@ std::string did_you_mean(std::string_view word, std::span<const std::string> can
       nearest = &candidate;
     }
   }
-  return nearest != nullptr ? fmt::format("did you mean '{}'?", *nearest) : "";
+  return nearest != nullptr ? fmt::format("did you mean '{}'?", *nearest) : otherwise;
+}
+
+std::string indented(std::string_view lines) {
+  std::string text = "  ";
+  for (const char c : lines) text.append(1, c).append(c == '\n' ? "  " : "");
+  return text + "\n";
 }
 
 }  // namespace meshard

@@ -23,7 +23,11 @@ std::string seconds_text(double seconds);
 // "a, b, c, d, e and 12 more".
 std::string some_of(std::span<const std::string> names);
 
-// "did you mean 'model'?" for the candidate nearest to `word`, or "" if none is near.
-std::string did_you_mean(std::string_view word, std::span<const std::string> candidates);
+// "did you mean 'model'?" for the candidate nearest to `word`, or `otherwise` if none is near.
+std::string did_you_mean(std::string_view word, std::span<const std::string> candidates,
+                         const std::string& otherwise = {});
+
+// Each line two spaces further in, and a newline after the last.
+std::string indented(std::string_view lines);
 
 }  // namespace meshard

@@ -278,11 +278,10 @@ void YamlNode::allow_keys(std::initializer_list<std::string_view> names) const {
   for (const YamlNode& entry : entries()) {
     if (std::ranges::find(names, entry.key) != names.end()) continue;
     const std::vector<std::string> known(names.begin(), names.end());
-    std::string hint = did_you_mean(entry.key, known);
+    std::string hint = did_you_mean(entry.key, known, "the keys here are " + join(known, ", "));
     // Within braces a comma ends a value, so the rest of P(x, y) reads as a key.
     if (entry.key.ends_with(')')) hint = kQuoteHint;
-    entry.refuse(fmt::format("unknown key '{}'", entry.key),
-                 hint.empty() ? "the keys here are " + join(known, ", ") : hint);
+    entry.refuse(fmt::format("unknown key '{}'", entry.key), hint);
   }
 }
 

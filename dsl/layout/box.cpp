@@ -200,6 +200,15 @@ void carve(std::vector<Box>& boxes, BoxView hole) {
   boxes = std::move(rest);
 }
 
+bool absorb(Box& box, BoxView other) {
+  const auto [mine, theirs] = std::ranges::mismatch(box, other);
+  if (mine == box.end() || mine->step != 1 || theirs->step != 1) return false;
+  if (mine->start != theirs->stop && mine->stop != theirs->start) return false;
+  if (!std::equal(mine + 1, box.end(), theirs + 1)) return false;
+  *mine = {std::min(mine->start, theirs->start), std::max(mine->stop, theirs->stop), 1};
+  return true;
+}
+
 Box local_box(BoxView outer, BoxView inner) {
   Box local(outer.size());
   for (std::size_t d = 0; d < outer.size(); ++d) {

@@ -59,6 +59,10 @@ std::vector<Box> subtract(BoxView a, BoxView b);
 // Takes `hole` out of each of `boxes`.
 void carve(std::vector<Box>& boxes, BoxView hole);
 
+// Widens `box` over `other` if the two differ in one dimension only, and meet there. Returns whether they
+// did.
+bool absorb(Box& box, BoxView other);
+
 // Where `inner`, a subset of `outer`, lies in a dense array that holds just `outer`.
 Box local_box(BoxView outer, BoxView inner);
 

@@ -34,6 +34,11 @@ constexpr bool computes(DType dtype) { return dtype <= DType::F64; }
 // Of the dtypes that compute.
 constexpr bool is_float(DType dtype) { return dtype >= DType::F16 && dtype <= DType::F64; }
 
+// f16 and bf16 compute as f32.
+constexpr DType widened(DType dtype) {
+  return dtype == DType::F16 || dtype == DType::BF16 ? DType::F32 : dtype;
+}
+
 constexpr int byte_width(DType dtype) {
   switch (dtype) {
     case DType::F16:

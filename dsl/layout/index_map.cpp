@@ -64,6 +64,24 @@ ChunkSpan chunks_on(const IndexMap& map, int device) {
           static_cast<int>(found.end() - map.devices.begin())};
 }
 
+int number_on_device(const IndexMap& map, int chunk) {
+  const bool is_first = chunk == 0 || map.devices[chunk - 1] != map.devices[chunk];
+  return is_first ? 0 : chunk - chunks_on(map, map.devices[chunk]).first;
+}
+
+std::string chunk_name(const IndexMap& map, int chunk) {
+  return fmt::format("device {}, chunk {}", map.devices[chunk], number_on_device(map, chunk));
+}
+
+std::vector<std::int64_t> elements_by_device(const IndexMap& map) {
+  std::vector<std::int64_t> elements(map.devices.empty() ? 0 : map.devices.back() + 1);
+  for (int chunk = 0; chunk < map.size(); ++chunk) {
+    std::int64_t& held = elements[map.devices[chunk]];
+    held = checked_add(held, volume(map.box(chunk)));
+  }
+  return elements;
+}
+
 IndexMap expand(const Mesh& mesh, const Sharding& sharding, const Shape& shape) {
   const int size = mesh.size();
   std::vector<int> positions(size);
@@ -97,16 +115,13 @@ void check_index_map(const Mesh& mesh, const IndexMap& map, const Shape& shape) 
   const Box whole = whole_box(shape);
   for (int chunk = 0; chunk < map.size(); ++chunk) {
     const int device = map.devices[chunk];
-    const auto name = [&] {
-      return fmt::format("device {}, chunk {}", device, chunk - chunks_on(map, device).first);
-    };
     if (device < 0 || device >= std::ssize(positions) || positions[device] < 0) {
-      bad_input(fmt::format("{}: mesh {} has no device {}", name(), mesh_text(mesh), device),
+      bad_input(fmt::format("{}: mesh {} has no device {}", chunk_name(map, chunk), mesh_text(mesh), device),
                 "the keys of an index map are device ids of its mesh");
     }
     if (map.rank != std::ssize(shape) || !contains(whole, map.box(chunk))) {
-      bad_input(fmt::format("{}: {} does not lie in an array of shape [{}]", name(), box_text(map.box(chunk)),
-                            join(shape, ",")),
+      bad_input(fmt::format("{}: {} does not lie in an array of shape [{}]", chunk_name(map, chunk),
+                            box_text(map.box(chunk)), join(shape, ",")),
                 "give one index for each dimension, within its size");
     }
   }

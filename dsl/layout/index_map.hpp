@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 #include <vector>
 
 #include "dsl/layout/box.hpp"
@@ -46,6 +47,14 @@ struct ChunkSpan {
   int last = 0;
 };
 ChunkSpan chunks_on(const IndexMap& map, int device);
+
+// Its place among its own device's chunks, which is how users count them.
+int number_on_device(const IndexMap& map, int chunk);
+// "device 2, chunk 0"
+std::string chunk_name(const IndexMap& map, int chunk);
+
+// By device id, as far as the last that has a chunk: the elements of its chunks.
+std::vector<std::int64_t> elements_by_device(const IndexMap& map);
 
 // One chunk for each device of the mesh.
 IndexMap expand(const Mesh& mesh, const Sharding& sharding, const Shape& shape);

@@ -82,28 +82,6 @@ bool same_meaning(const Layout& a, const Layout& b, const Shape& shape) {
   return map_a->parts == map_b->parts;
 }
 
-}  // namespace
-
-Mode Layout::mode() const {
-  if (map) return map->mode;
-  return tile_count(sharding.unreduced) > 1 ? sharding.mode : Mode::Replica;
-}
-
-Layout replicated(MeshPtr mesh, int rank) {
-  return {.mesh = std::move(mesh), .sharding = {.dims = std::vector<Axes>(rank)}};
-}
-
-Layout explicit_layout(MeshPtr mesh, IndexMap map) {
-  return {.mesh = std::move(mesh), .map = std::make_shared<const IndexMap>(std::move(map))};
-}
-
-std::shared_ptr<const IndexMap> index_map_of(const Layout& layout, const Shape& shape) {
-  static ExpansionCache cache;
-  return layout.map ? layout.map : cache.get(layout, shape);
-}
-
-namespace {
-
 // Replica ids under a spec, without sorting. The empty tiles of a dimension all start at its end, and count
 // as one.
 std::vector<int> count_equal_tiles(const Sharding& sharding, const IndexMap& map, const Shape& shape,
@@ -126,6 +104,30 @@ std::vector<int> count_equal_tiles(const Sharding& sharding, const IndexMap& map
 }
 
 }  // namespace
+
+Mode Layout::mode() const {
+  if (map) return map->mode;
+  return tile_count(sharding.unreduced) > 1 ? sharding.mode : Mode::Replica;
+}
+
+Layout replicated(MeshPtr mesh, int rank) {
+  return {.mesh = std::move(mesh), .sharding = {.dims = std::vector<Axes>(rank)}};
+}
+
+Layout explicit_layout(MeshPtr mesh, IndexMap map) {
+  return {.mesh = std::move(mesh), .map = std::make_shared<const IndexMap>(std::move(map))};
+}
+
+std::shared_ptr<const IndexMap> index_map_of(const Layout& layout, const Shape& shape) {
+  static ExpansionCache cache;
+  return layout.map ? layout.map : cache.get(layout, shape);
+}
+
+std::int64_t bytes_per_device(const Type& type, const Layout& layout) {
+  if (layout.is_spec()) return byte_size({type.dtype, shard_shape(layout.sharding, type.shape)});
+  const std::vector<std::int64_t> held = elements_by_device(*layout.map);
+  return held.empty() ? 0 : checked_mul(std::ranges::max(held), byte_width(type.dtype));
+}
 
 std::vector<int> replica_ids(const Layout& layout, const IndexMap& map, const Shape& shape) {
   const Mesh& mesh = *layout.mesh;

@@ -26,6 +26,9 @@ Layout explicit_layout(MeshPtr mesh, IndexMap map);
 // The chunks of a layout. Expansions of shardings come from a bounded, thread-safe cache.
 std::shared_ptr<const IndexMap> index_map_of(const Layout& layout, const Shape& shape);
 
+// On the device that holds most of the array.
+std::int64_t bytes_per_device(const Type& type, const Layout& layout);
+
 // For each chunk of `map`, the layout's own: how many earlier mesh positions hold the same index.
 std::vector<int> replica_ids(const Layout& layout, const IndexMap& map, const Shape& shape);
 

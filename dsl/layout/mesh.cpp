@@ -51,13 +51,6 @@ void check_devices(const Mesh& mesh) {
   }
 }
 
-// How many positions apart the neighbours along `axis` are.
-int stride_of(const Mesh& mesh, const Axis& axis) {
-  std::int64_t stride = 1;
-  for (std::size_t i = axis.index; i < mesh.axes.size(); ++i) stride *= mesh.axes[i].size;
-  return static_cast<int>(stride / axis.pre / axis.size);
-}
-
 }  // namespace
 
 int Mesh::size() const {
@@ -93,6 +86,12 @@ std::string mesh_text(const Mesh& mesh) {
   return text;
 }
 
+std::string devices_text(const Mesh& mesh, int most) {
+  const std::vector<std::int64_t> first(
+      mesh.devices.begin(), mesh.devices.begin() + std::min<std::ptrdiff_t>(most, std::ssize(mesh.devices)));
+  return join(first, ",") + (first.size() < mesh.devices.size() ? ",..." : "");
+}
+
 Axis whole_axis(const Mesh& mesh, int index) { return {index, 1, static_cast<int>(mesh.axes[index].size)}; }
 
 Axis axis_named(const Mesh& mesh, std::string_view name) {
@@ -100,9 +99,18 @@ Axis axis_named(const Mesh& mesh, std::string_view name) {
   if (found != mesh.axes.end()) return whole_axis(mesh, static_cast<int>(found - mesh.axes.begin()));
   std::vector<std::string> names(mesh.axes.size());
   std::ranges::transform(mesh.axes, names.begin(), &MeshAxis::name);
-  const std::string suggestion = did_you_mean(name, names);
   bad_input(fmt::format("mesh {} has no axis '{}'", mesh_text(mesh), name),
-            suggestion.empty() ? "its axes are " + join(names, ", ") : suggestion);
+            did_you_mean(name, names, "its axes are " + join(names, ", ")));
+}
+
+bool clashes(std::span<const Axis> axes, const Axis& axis) {
+  return std::ranges::any_of(axes, [&](const Axis& other) { return clash(axis, other); });
+}
+
+int stride_of(const Mesh& mesh, const Axis& axis) {
+  std::int64_t stride = 1;
+  for (std::size_t i = axis.index; i < mesh.axes.size(); ++i) stride *= mesh.axes[i].size;
+  return static_cast<int>(stride / axis.pre / axis.size);
 }
 
 std::int64_t tile_count(std::span<const Axis> axes) {

@@ -40,6 +40,8 @@ std::vector<int> positions_by_device(const Mesh& mesh);
 
 // "x=4,y=2"
 std::string mesh_text(const Mesh& mesh);
+// "3,1,0,...": the first `most` of a mesh's listed devices.
+std::string devices_text(const Mesh& mesh, int most);
 
 // The middle piece of a mesh axis viewed as [pre, size, rest]: Shardy's "x":(pre)size.
 struct Axis {
@@ -60,6 +62,11 @@ constexpr bool clash(const Axis& a, const Axis& b) {
   if (a.index != b.index) return false;
   return a == b || (b.pre % (a.pre * a.size) != 0 && a.pre % (b.pre * b.size) != 0);
 }
+
+bool clashes(std::span<const Axis> axes, const Axis& axis);  // with any of them
+
+// How many positions apart the neighbours along `axis` are.
+int stride_of(const Mesh& mesh, const Axis& axis);
 
 // The product of the sizes.
 std::int64_t tile_count(std::span<const Axis> axes);

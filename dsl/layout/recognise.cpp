@@ -7,12 +7,6 @@
 namespace meshard {
 namespace {
 
-std::int64_t stride_after(const Mesh& mesh, std::size_t index) {
-  std::int64_t stride = 1;
-  for (std::size_t i = index + 1; i < mesh.axes.size(); ++i) stride *= mesh.axes[i].size;
-  return stride;
-}
-
 // Appends the pieces of mesh axes that make up `run`; false if its ends cut an axis unevenly.
 bool append_run(Axes& axes, const Mesh& mesh, const Run& run) {
   const std::int64_t end = run.stride * run.size;
@@ -29,10 +23,6 @@ bool append_run(Axes& axes, const Mesh& mesh, const Run& run) {
     top = bottom;
   }
   return true;
-}
-
-bool clashes(const Axes& axes, const Axis& axis) {
-  return std::ranges::any_of(axes, [&](const Axis& other) { return clash(axis, other); });
 }
 
 // An index map seen as a grid of equal tiles, of which only the last in each dimension may be short.
@@ -238,8 +228,7 @@ Runs runs_of(const Mesh& mesh, std::span<const Axis> axes) {
   Runs runs;
   for (const Axis& axis : axes) {
     if (axis.size == 1) continue;
-    const Run run{stride_after(mesh, axis.index) * (mesh.axes[axis.index].size / axis.pre / axis.size),
-                  axis.size};
+    const Run run{stride_of(mesh, axis), axis.size};
     if (!runs.empty() && runs.back().stride == run.stride * run.size) {
       runs.back() = {run.stride, runs.back().size * run.size};
     } else {
@@ -280,7 +269,7 @@ std::optional<Axes> find_axes(const Mesh& mesh, std::span<const int> positions) 
     if (!append_run(axes, mesh, run)) return std::nullopt;
   }
   for (auto axis = axes.begin(); axis != axes.end(); ++axis) {
-    if (clashes(Axes(axes.begin(), axis), *axis)) return std::nullopt;
+    if (clashes({axes.begin(), axis}, *axis)) return std::nullopt;
   }
   return axes;
 }

@@ -137,9 +137,7 @@ class SplitLister {
 
  private:
   static bool is_free(const Axes& axes, const Axes& taken) {
-    return std::ranges::none_of(axes, [&](const Axis& axis) {
-      return std::ranges::any_of(taken, [&](const Axis& other) { return clash(axis, other); });
-    });
+    return std::ranges::none_of(axes, [&](const Axis& axis) { return clashes(taken, axis); });
   }
 
   void keep(const Split& split) {

@@ -27,26 +27,14 @@ struct Expression {
   std::vector<std::pair<int, int>> known;  // nodes, and the instructions that give them
 };
 
+// In a double, since the space of a product may have more indices than any array.
 double largest_chunk(const Work& work) {
-  double largest = work.layout.is_spec() ? 1 : 0;
-  if (work.layout.is_spec()) {
-    for (const std::int64_t extent : shard_shape(work.layout.sharding, work.space))
-      largest *= static_cast<double>(extent);
-    return largest;
-  }
-  const IndexMap& map = *work.layout.map;
-  double on_device = 0;
-  for (int chunk = 0; chunk < map.size(); ++chunk) {
-    if (chunk > 0 && map.devices[chunk] != map.devices[chunk - 1]) on_device = 0;
-    on_device += static_cast<double>(volume(map.box(chunk)));
-    largest = std::max(largest, on_device);
-  }
+  if (!work.layout.is_spec())
+    return static_cast<double>(bytes_per_device({DType::U8, work.space}, work.layout));
+  double largest = 1;
+  for (const std::int64_t extent : shard_shape(work.layout.sharding, work.space))
+    largest *= static_cast<double>(extent);
   return largest;
-}
-
-void note_reads(const View& view, Step& step) {
-  for (const Patch& patch : view.patches)
-    step.reads.insert(step.reads.end(), patch.sources.begin(), patch.sources.end());
 }
 
 // The same view from the space of an op's factors.

@@ -9,16 +9,10 @@ namespace {
 
 using Maps = std::vector<std::shared_ptr<const IndexMap>>;
 
-// Joins boxes that differ in one dimension and meet there, so that a halo goes in few messages.
+// Joins neighbours, so that a halo goes in few messages.
 void add_joined(std::vector<Box>& boxes, Box box) {
   for (Box& other : boxes) {
-    const auto [mine, theirs] = std::ranges::mismatch(box, other);
-    if (mine == box.end() || !std::equal(mine + 1, box.end(), theirs + 1) || mine->step != 1 ||
-        theirs->step != 1)
-      continue;
-    if (mine->start != theirs->stop && mine->stop != theirs->start) continue;
-    *theirs = {std::min(mine->start, theirs->start), std::max(mine->stop, theirs->stop), 1};
-    return;
+    if (absorb(other, box)) return;
   }
   boxes.push_back(std::move(box));
 }

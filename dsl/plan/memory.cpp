@@ -33,12 +33,9 @@ bool one_device_is_fullest(const Plan& plan) {
 
 // By device id, the bytes of the array on it.
 std::vector<std::int64_t> bytes_by_device(const Array& array, std::size_t devices) {
-  std::vector<std::int64_t> bytes(devices);
-  const auto map = index_map_of(array.layout, array.type.shape);
-  for (int chunk = 0; chunk < map->size(); ++chunk) {
-    std::int64_t& held = bytes[map->devices[chunk]];
-    held = checked_add(held, byte_width(array.type.dtype) * volume(map->box(chunk)));
-  }
+  std::vector<std::int64_t> bytes = elements_by_device(*index_map_of(array.layout, array.type.shape));
+  bytes.resize(devices);
+  for (std::int64_t& held : bytes) held = checked_mul(held, byte_width(array.type.dtype));
   return bytes;
 }
 
@@ -63,7 +60,7 @@ class DeviceSorts {
     append_sharding(key_, layout.sharding);
     return kinds_.number(key_, [&] {
       if (sort_of_.empty()) {
-        bytes_[0].push_back(byte_size({array.type.dtype, shard_shape(layout.sharding, array.type.shape)}));
+        bytes_[0].push_back(bytes_per_device(array.type, layout));
       } else {
         tell_apart(bytes_by_device(array, sort_of_.size()));
       }

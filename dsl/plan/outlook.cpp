@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "dsl/base/sorting.hpp"
+
 namespace meshard {
 namespace {
 
@@ -92,7 +94,10 @@ Cost Outlook::cost_of(Past past, Future future) {
   for (const int need : futures_[future]) past = after(past, need);
   const History& history = histories_[past];
   if (history.met.empty()) return {};
-  return costs_.get(past, 0, [&] { return route(needs_, history.made, history.met, history.settled).cost; });
+  if (past >= std::ssize(costs_)) costs_.resize(past + 1);
+  std::optional<Cost>& cost = costs_[past];
+  if (!cost) cost = route(needs_, history.made, history.met, history.settled).cost;
+  return *cost;
 }
 
 // The sharding of a view in which it lies over its root's.
@@ -128,8 +133,7 @@ const std::vector<Choice>& Outlook::choices(const Site& site, const SiteReads& r
   for (const int need : futures_[futures.back()]) {
     add_hint(static_cast<int>(site.operands.size()), sites_.strands[site.node][0].geometry, need);
   }
-  std::ranges::sort(hints);
-  hints.erase(std::ranges::unique(hints).begin(), hints.end());
+  sort_distinct(hints);
   choices_key_.assign({reads.kind, thorough_ ? 1 : 0});
   for (const Hint& hint : hints) choices_key_.insert(choices_key_.end(), {hint.tensor, hint.layout});
   return choices_[choices_.number(choices_key_, [&] {

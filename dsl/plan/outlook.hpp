@@ -77,7 +77,7 @@ class Outlook {
   Numbered<std::vector<Choice>> choices_;
   Numbered<std::vector<Prospect>> options_;
   PairMemo<int> afters_, beginnings_, precedings_, hints_;
-  PairMemo<Cost> costs_;
+  std::vector<std::optional<Cost>> costs_;  // by past
   Key key_, choices_key_, options_key_;
 };
 

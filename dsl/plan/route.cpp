@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "dsl/base/sorting.hpp"
+
 namespace meshard {
 namespace {
 
@@ -28,10 +30,9 @@ Route route_in_order(Needs& needs, int made, const std::vector<int>& wanted) {
 
 Route route(Needs& needs, int made, std::vector<int> wanted, int settled) {
   std::erase(wanted, made);
-  std::ranges::sort(wanted, [&](int a, int b) {
+  sort_distinct(wanted, [&](int a, int b) {
     return needs[a].elements != needs[b].elements ? needs[a].elements > needs[b].elements : a < b;
   });
-  wanted.erase(std::ranges::unique(wanted).begin(), wanted.end());
   Route direct = route_in_order(needs, made, wanted);
   const bool partial = needs.layout(needs[made].layout).mode() != Mode::Replica;
   if (!partial || wanted.size() < 2 || settled == made) return direct;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "dsl/plan/liveness.hpp"
 #include "dsl/plan/map_work.hpp"
 #include "dsl/plan/movement.hpp"
 #include "dsl/plan/patch.hpp"
@@ -13,10 +14,8 @@ std::vector<bool> find_live(const Graph& graph, const Flow& flow) {
   std::vector<bool> live(flow.nodes.size());
   for (const FlowOutput& output : flow.outputs) live[output.node] = true;
   for (const ValueId probe : graph.probes) live[flow.node_of[probe]] = true;
-  for (auto node = std::ssize(flow.nodes); node-- > 0;) {
-    if (!live[node]) continue;
-    for (const int operand : flow.nodes[node].operands) live[operand] = true;
-  }
+  mark_operands(flow.nodes, live);
+
   return live;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "dsl/base/sorting.hpp"
 #include "dsl/plan/patch.hpp"
 #include "dsl/plan/reason.hpp"
 
@@ -65,8 +66,7 @@ ArrayId Stock::add_step(Step step, int node, int layout) {
                           alias != nullptr ? plan_.arrays[alias->source].storage : id});
   layouts_.push_back(layout);
   step.result = id;
-  std::ranges::sort(step.reads);
-  step.reads.erase(std::ranges::unique(step.reads).begin(), step.reads.end());
+  sort_distinct(step.reads);
   plan_.steps.push_back(std::move(step));
   return id;
 }
@@ -188,10 +188,14 @@ ArrayId Stock::exactly(Want want) {
   return wanted.exact;
 }
 
-Step copy_step(const Type& type, const Layout& layout, View view, Place place) {
-  Step step{.place = place};
+void note_reads(const View& view, Step& step) {
   for (const Patch& patch : view.patches)
     step.reads.insert(step.reads.end(), patch.sources.begin(), patch.sources.end());
+}
+
+Step copy_step(const Type& type, const Layout& layout, View view, Place place) {
+  Step step{.place = place};
+  note_reads(view, step);
   step.action = step::Map{.work = {type.shape, layout},
                           .operands = {std::move(view)},
                           .expression = {{.dtype = type.dtype, .arguments = {0}}}};

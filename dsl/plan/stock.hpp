@@ -77,6 +77,9 @@ class Stock {
   Key key_;
 };
 
+// Adds the view's sources to what the step reads.
+void note_reads(const View& view, Step& step);
+
 // A step that copies a view.
 Step copy_step(const Type& type, const Layout& layout, View view, Place place);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "dsl/base/sorting.hpp"
+
 namespace meshard {
 namespace {
 
@@ -36,8 +38,7 @@ std::optional<std::pair<Sharding, Sharding>> in_common_pieces(const Sharding& a,
       cuts.emplace_back(axis.index, axis.pre * axis.size);
     }
   }
-  std::ranges::sort(cuts);
-  cuts.erase(std::ranges::unique(cuts).begin(), cuts.end());
+  sort_distinct(cuts);
   const auto misfit = [](const Cut& x, const Cut& y) {
     return x.first == y.first && y.second % x.second != 0;
   };

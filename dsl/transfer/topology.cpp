@@ -41,21 +41,14 @@ double seconds_on(const Link& link, std::int64_t busiest_load, int hops) {
                            : hops * link.latency + static_cast<double>(busiest_load) / link.bytes_per_second;
 }
 
-// Joins neighbours in the list that differ in one dimension only, and adjoin there.
+// One pass over neighbours in the list. Returns whether any were joined.
 bool join_adjoining(std::vector<Box>& boxes) {
   const std::size_t count = boxes.size();
   std::vector<Box> joined;
   for (Box& box : boxes) {
-    if (!joined.empty()) {
-      const auto [before, after] = std::ranges::mismatch(joined.back(), box);
-      if (before != joined.back().end() && before->step == 1 && after->step == 1 &&
-          before->stop == after->start && std::equal(before + 1, joined.back().end(), after + 1)) {
-        before->stop = after->stop;
-        continue;
-      }
-    }
-    joined.push_back(std::move(box));
+    if (joined.empty() || !absorb(joined.back(), box)) joined.push_back(std::move(box));
   }
+
   boxes = std::move(joined);
   return boxes.size() < count;
 }

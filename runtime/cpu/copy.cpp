@@ -4,6 +4,8 @@
 
 #include "dsl/base/checked.hpp"
 #include "runtime/cpu/formula.hpp"
+#include "runtime/lower/left_fold.hpp"
+#include "runtime/lower/strides.hpp"
 #include "runtime/scalar_ops.hpp"
 
 namespace meshard::cpu {
@@ -49,20 +51,6 @@ Chore small_copies(std::vector<const BoxCopy*> boxes, int width, std::byte* aren
             }
             return moved;
           }};
-}
-
-std::vector<Instruction> left_fold(DType dtype, Mode fold, int sources) {
-  std::vector<Instruction> expression;
-  for (int source = 0; source < sources; ++source) {
-    const auto read = static_cast<int>(expression.size());
-    expression.push_back({.kind = Instruction::Kind::Read, .dtype = dtype, .arguments = {source}});
-    if (source == 0) continue;
-    expression.push_back({.kind = Instruction::Kind::Apply,
-                          .dtype = dtype,
-                          .op = scalar::fold_op(fold),
-                          .arguments = {read - 1, read}});
-  }
-  return expression;
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "dsl/base/checked.hpp"
+#include "runtime/lower/strides.hpp"
 #include "runtime/scalar_ops.hpp"
 
 namespace meshard::cpu {

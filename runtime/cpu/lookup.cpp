@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "runtime/cpu/formula.hpp"
+#include "runtime/lower/strides.hpp"
 #include "runtime/scalar_ops.hpp"
 
 namespace meshard::cpu {
@@ -72,7 +73,7 @@ std::vector<Chore> chores_of(const kernel::Take& take, std::byte* arena) {
   std::vector<Chore> chores;
   for (const TakeTask& task : take.tasks) {
     Tiling tiling(task.shape,
-                  {dense_bytes(task.to, task.shape, width), in_bytes(task.table, width),
+                  {in_bytes({task.to, dense_strides(task.shape)}, width), in_bytes(task.table, width),
                    in_bytes(task.indices, byte_width(take.index_dtype))},
                   kPartSize, kPartSize);
     chores.push_back(
@@ -87,7 +88,8 @@ std::vector<Chore> chores_of(const kernel::Generate& generate, std::byte* arena)
   std::vector<Chore> chores;
   for (const GenerateTask& task : generate.tasks) {
     Tiling tiling(task.shape,
-                  {dense_bytes(task.to, task.shape, byte_width(generate.dtype)), {task.first, task.steps}},
+                  {in_bytes({task.to, dense_strides(task.shape)}, byte_width(generate.dtype)),
+                   {task.first, task.steps}},
                   kPartSize, kPartSize);
     chores.push_back(
         tiled_chore(std::move(tiling), [&generate, arena](std::span<const Cursor> at, Extent extent) {

@@ -13,12 +13,7 @@ namespace meshard::cpu {
 // out[i] = f(a[i], b[i], c[i]), with the operands that f has. `out` may be an operand of its own width.
 using Loop = void (*)(void* out, const void* a, const void* b, const void* c, std::int64_t count);
 
-// f16 and bf16 compute as f32; only conversions and selections take them as they are.
-constexpr DType widened(DType dtype) {
-  return dtype == DType::F16 || dtype == DType::BF16 ? DType::F32 : dtype;
-}
-
-// Negate to GreaterEqual, on operands of a widened dtype.
+// Negate to GreaterEqual, on operands of a widened dtype. Selections and conversions take any.
 Loop op_loop(ScalarOp op, DType dtype);
 Loop select_loop(DType dtype);
 Loop convert_loop(DType from, DType to);

@@ -5,6 +5,7 @@
 
 #include "dsl/base/checked.hpp"
 #include "runtime/cpu/formula.hpp"
+#include "runtime/lower/strides.hpp"
 #include "runtime/scalar_ops.hpp"
 
 namespace meshard::cpu {

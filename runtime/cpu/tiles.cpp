@@ -91,17 +91,6 @@ void stream_bytes(std::byte* to, const std::byte* from, std::int64_t bytes) {
 
 }  // namespace
 
-Strided in_bytes(Strided strided, int width) {
-  for (std::int64_t& stride : strided.strides) stride *= width;
-  return strided;
-}
-
-Strided dense_bytes(std::int64_t offset, const Shape& shape, int width) {
-  Strided dense{offset, Shape(shape.size(), width)};
-  for (std::size_t d = shape.size(); d > 1; --d) dense.strides[d - 2] = dense.strides[d - 1] * shape[d - 1];
-  return dense;
-}
-
 std::int64_t offset_at(std::span<const std::int64_t> shape, const std::int64_t* strides,
                        std::int64_t position) {
   std::int64_t offset = 0;

@@ -23,9 +23,6 @@ struct Extent {
   [[nodiscard]] std::int64_t size() const { return rows * cols; }
 };
 
-Strided in_bytes(Strided strided, int width);
-Strided dense_bytes(std::int64_t offset, const Shape& shape, int width);
-
 // The offset of the element at a row-major position of `shape`, whose strides start at strides[0].
 std::int64_t offset_at(std::span<const std::int64_t> shape, const std::int64_t* strides,
                        std::int64_t position);

@@ -104,9 +104,11 @@ LaneSpace describe_lanes(const Shape& shape, bool has_lanes, DescriptorTable& ta
 
 LaneOperand describe_operand(std::byte* base, const Strided& operand, int width, std::size_t kept_rank,
                              bool lanes_fold, DescriptorTable& table) {
-  const auto middle = operand.strides.begin() + static_cast<std::ptrdiff_t>(kept_rank);
-  Shape kept = scaled({operand.strides.begin(), middle}, width);
-  Shape folded = scaled({middle, operand.strides.end()}, width);
+  const Shape strides = in_bytes(operand, width).strides;
+  const auto middle = strides.begin() + static_cast<std::ptrdiff_t>(kept_rank);
+  Shape kept(strides.begin(), middle);
+  Shape folded(middle, strides.end());
+
   Shape& with_lanes = lanes_fold ? folded : kept;
   const std::int64_t lane_stride = with_lanes.empty() ? 0 : with_lanes.back();
   if (!with_lanes.empty()) with_lanes.back() *= kLanes;
@@ -163,7 +165,7 @@ void lower_pass(const Pass& pass, Lowering& lowering) {
   threads = std::min(threads, power_of_two_above(busiest));
   if (pass.may_split) split_among_blocks(deals, threads, lowering.gpu);
 
-  const DType partial_dtype = dtype == DType::F16 || dtype == DType::BF16 ? DType::F32 : dtype;
+  const DType partial_dtype = widened(dtype);
   kernel::Map second{
       {{.kind = Instruction::Kind::Read, .dtype = partial_dtype, .arguments = {0}}}, map.fold, {}};
   std::int64_t scratch_used = 0;
@@ -202,16 +204,7 @@ void lower_pass(const Pass& pass, Lowering& lowering) {
 }  // namespace
 
 void lower(const kernel::Map& map, Lowering& lowering) {
-  const Instruction& last = map.expression.back();
-  if (map.fold != Mode::Replica || last.kind != Instruction::Kind::Read) {
-    lower_pass({map, lowering.gpu.arena(), last.dtype, true}, lowering);
-    return;
-  }
-  kernel::Copy copy{.dtype = last.dtype};
-  for (const MapTask& task : map.tasks) {
-    copy.boxes.push_back({task.shape, task.to, {task.pieces[0].operands[last.arguments[0]]}});
-  }
-  lower(copy, lowering);
+  lower_pass({map, lowering.gpu.arena(), map.expression.back().dtype, true}, lowering);
 }
 
 }  // namespace meshard::cuda

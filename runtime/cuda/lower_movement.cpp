@@ -5,6 +5,7 @@
 
 #include "dsl/base/checked.hpp"
 #include "runtime/cuda/lowering.hpp"
+#include "runtime/lower/left_fold.hpp"
 #include "runtime/lower/strides.hpp"
 #include "runtime/scalar_ops.hpp"
 
@@ -20,10 +21,6 @@ struct UnitBox {
   std::vector<Strided> operands;
   int unit = 1;
 };
-
-Strided in_bytes(const Strided& operand, int width) {
-  return {operand.offset, scaled(operand.strides, width)};
-}
 
 // The first two operands move; a third stays still within a unit. Every address of the two is a multiple of
 // the unit, even after adding multiples of `jump`.
@@ -84,17 +81,6 @@ void add_transpose(const UnitBox& box, std::size_t x, std::size_t y, TaskList<Tr
             space.size);
 }
 
-// ((source 0 + source 1) + source 2) and so on.
-std::vector<Instruction> fold_expression(const kernel::Copy& copy, ScalarOp op, int sources) {
-  std::vector<Instruction> expression;
-  for (int source = 0; source < sources; ++source) {
-    const auto read = static_cast<int>(expression.size());
-    expression.push_back({.kind = Instruction::Kind::Read, .dtype = copy.dtype, .arguments = {source}});
-    if (source > 0) expression.push_back({Instruction::Kind::Apply, copy.dtype, op, {read - 1, read}, {}});
-  }
-  return expression;
-}
-
 std::uint64_t zero_elements(DType dtype) {
   std::uint64_t bits = 0;
   const int width = 8 * byte_width(dtype);
@@ -130,9 +116,7 @@ void lower(const kernel::Copy& copy, Lowering& lowering) {
   copies.emit(lowering, launch_copy);
   transposes.emit(lowering, launch_transpose);
   for (auto& [sources, tasks] : folds) {
-    lower(kernel::Map{fold_expression(copy, scalar::fold_op(copy.fold), sources), Mode::Replica,
-                      std::move(tasks)},
-          lowering);
+    lower(kernel::Map{left_fold(copy.dtype, copy.fold, sources), Mode::Replica, std::move(tasks)}, lowering);
   }
 }
 

@@ -52,11 +52,6 @@ const std::int64_t* describe_strides(const Shape& strides, DescriptorTable& tabl
   return table.add(strides.empty() ? Shape{0} : Shape(strides.rbegin(), strides.rend()));
 }
 
-Shape scaled(Shape strides, std::int64_t factor) {
-  for (std::int64_t& stride : strides) stride *= factor;
-  return strides;
-}
-
 cudaLaunchConfig_t configure(const Lowering& lowering, std::int64_t tiles, int threads,
                              std::size_t shared_bytes) {
   const std::int64_t blocks = std::min(tiles, kBlocksPerMultiprocessor * lowering.gpu.multiprocessors());

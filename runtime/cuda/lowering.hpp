@@ -53,8 +53,6 @@ void lower(const kernel::Generate& generate, Lowering& lowering);
 
 Space describe_space(const Shape& shape, DescriptorTable& table);
 const std::int64_t* describe_strides(const Shape& strides, DescriptorTable& table);
-Shape scaled(Shape strides, std::int64_t factor);
-
 cudaLaunchConfig_t configure(const Lowering& lowering, std::int64_t tiles, int threads = kBlockThreads,
                              std::size_t shared_bytes = 0);
 

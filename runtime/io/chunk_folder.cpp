@@ -33,8 +33,7 @@ void check_no_strays(const std::string& folder, const IndexMap& map) {
 }  // namespace
 
 std::string chunk_file_name(const IndexMap& map, int chunk) {
-  const int device = map.devices[chunk];
-  return fmt::format("device-{}.chunk-{}.npy", device, chunk - chunks_on(map, device).first);
+  return fmt::format("device-{}.chunk-{}.npy", map.devices[chunk], number_on_device(map, chunk));
 }
 
 bool is_chunk_file_name(std::string_view name) {

@@ -133,11 +133,15 @@ std::vector<std::vector<int>> replica_groups(const IndexMap& map, std::span<cons
   return groups;
 }
 
-std::vector<int> distinct_chunks(const IndexMap& map) {
+std::vector<std::vector<int>> replica_groups(const IndexMap& map) {
   std::vector<int> all(map.size());
   std::iota(all.begin(), all.end(), 0);
+  return replica_groups(map, all);
+}
+
+std::vector<int> distinct_chunks(const IndexMap& map) {
   std::vector<int> firsts;
-  for (const std::vector<int>& group : replica_groups(map, all)) firsts.push_back(group.front());
+  for (const std::vector<int>& group : replica_groups(map)) firsts.push_back(group.front());
   return firsts;
 }
 

@@ -25,6 +25,7 @@ struct ChunkedArray {
 // The non-empty ones of `chunks`, grouped by equal elements and part, and so by equal contents. Groups come
 // in the order of their first chunks' parts, and then numbers.
 std::vector<std::vector<int>> replica_groups(const IndexMap& map, std::span<const int> chunks);
+std::vector<std::vector<int>> replica_groups(const IndexMap& map);  // of all its chunks
 
 // The first of each such group, among all the chunks.
 std::vector<int> distinct_chunks(const IndexMap& map);

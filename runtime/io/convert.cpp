@@ -19,8 +19,6 @@ namespace meshard {
 namespace {
 
 constexpr std::size_t kTensorsInFlight = 512;
-constexpr std::size_t kLengthBytes = 8;  // with which a safetensors file starts
-
 std::string device_file_name(int device) { return fmt::format("device-{}.safetensors", device); }
 
 // Devices with the same chunks share pieces, in the order of the mesh, so that replica 0 stores them.

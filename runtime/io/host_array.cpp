@@ -17,12 +17,12 @@ std::size_t slot_of(const HostArray& array, int chunk) {
   return std::ranges::lower_bound(array.local_chunks, chunk) - array.local_chunks.begin();
 }
 
-void check_buffer(const HostArray& array, const DeviceBuffer& buffer, int chunk, int number) {
+void check_buffer(const HostArray& array, const DeviceBuffer& buffer, int chunk) {
   const BoxView box = array.map->box(chunk);
   if (buffer.type.dtype == array.type.dtype &&
       std::ranges::equal(buffer.type.shape, box, {}, {}, &Range::size))
     return;
-  bad_input(fmt::format("device {}, chunk {}: the buffer is {}, but {} of {} is {}", buffer.device, number,
+  bad_input(fmt::format("{}: the buffer is {}, but {} of {} is {}", chunk_name(*array.map, chunk),
                         type_text(buffer.type), box_text(box), type_text(array.type),
                         type_text({array.type.dtype, shape_of(box)})),
             "'meshard layout' lists each device's chunks");
@@ -83,7 +83,7 @@ HostArray array_from_buffers(const Type& type, const Layout& layout, std::span<c
                 "give one buffer for each chunk");
     }
     for (int chunk = chunks.first; chunk < chunks.last; ++chunk, ++next) {
-      check_buffer(array, **next, chunk, chunk - chunks.first);
+      check_buffer(array, **next, chunk);
       array.local_chunks.push_back(chunk);
       array.data.push_back((*next)->data);
     }

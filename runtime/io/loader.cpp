@@ -8,6 +8,7 @@
 #include <system_error>
 #include <thread>
 
+#include "dsl/base/sorting.hpp"
 #include "runtime/io/chunked_array.hpp"
 #include "runtime/io/runs.hpp"
 
@@ -61,8 +62,7 @@ std::shared_ptr<Job> make_job(Load load) {
       if (memory == nullptr) group.delivered.push_back(chunk);
       if (memory != nullptr) group.memories.push_back(memory);
     }
-    std::ranges::sort(group.memories);
-    group.memories.erase(std::ranges::unique(group.memories).begin(), group.memories.end());
+    sort_distinct(group.memories);
   }
   job->load = std::move(load);
   return job;

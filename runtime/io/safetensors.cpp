@@ -18,7 +18,6 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
-constexpr std::int64_t kLengthBytes = 8;
 constexpr std::int64_t kLibraryHeaderBytes = 100'000'000;  // what the safetensors library reads
 constexpr std::string_view kMetadataKey = "__metadata__";
 constexpr const char* kCopyAgain = "copy or download it again";

@@ -11,6 +11,8 @@
 
 namespace meshard {
 
+constexpr std::int64_t kLengthBytes = 8;  // with which a file starts
+
 // `start` is the beginning of `file`, at least to the end of the header.
 Checkpoint parse_safetensors(std::string_view start, const FileVersion& file);
 

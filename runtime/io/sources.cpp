@@ -27,11 +27,9 @@ const StoredTensor& find_tensor(const Checkpoint& checkpoint, const Source& file
   if (found != tensors.end() && found->name == name) return *found;
   std::vector<std::string> names(tensors.size());
   std::ranges::transform(tensors, names.begin(), &StoredTensor::name);
-  std::string hint = did_you_mean(name, names);
-  if (hint.empty()) hint = "'meshard params' lists them, and load(PATH, NAME) picks one";
   bad_input(
       fmt::format("{} has no tensor {} among its {}", in_quotes(file.path), in_quotes(name), tensors.size()),
-      hint);
+      did_you_mean(name, names, "'meshard params' lists them, and load(PATH, NAME) picks one"));
 }
 
 // Row i comes from `open(i)`, on first use.

@@ -4,16 +4,12 @@
 #include <utility>
 
 #include "dsl/base/checked.hpp"
+#include "dsl/base/sorting.hpp"
 
 namespace meshard {
 namespace {
 
 constexpr std::int64_t kPageBytes = 4096;
-
-void sort_distinct(std::vector<int>& numbers) {
-  std::ranges::sort(numbers);
-  numbers.erase(std::ranges::unique(numbers).begin(), numbers.end());
-}
 
 }  // namespace
 

@@ -12,6 +12,11 @@ Shape dense_strides(const Shape& shape) {
   return strides;
 }
 
+Strided in_bytes(Strided strided, int width) {
+  for (std::int64_t& stride : strided.strides) stride *= width;
+  return strided;
+}
+
 Strided locate(BoxView chunk, BoxView box, std::int64_t offset, int width) {
   Strides found = strides_in(chunk, box);
   return {offset + found.first * width, std::move(found.steps)};

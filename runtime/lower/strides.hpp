@@ -11,6 +11,9 @@ namespace meshard {
 // Row-major, in elements.
 Shape dense_strides(const Shape& shape);
 
+// With the strides of elements of this width in bytes.
+Strided in_bytes(Strided strided, int width);
+
 // `box` within the dense buffer of `chunk`, which starts at byte `offset`.
 Strided locate(BoxView chunk, BoxView box, std::int64_t offset, int width);
 

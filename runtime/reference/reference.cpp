@@ -141,12 +141,9 @@ std::optional<std::string> compare_replicas(const Tensor& expected, const Chunke
                                             const IndexMap& map) {
   Faults faults(expected);
   for (int chunk = 0; chunk < map.size(); ++chunk) {
-    const int device = map.devices[chunk];
-    if (!is_local(array, device)) continue;
+    if (!is_local(array, map.devices[chunk])) continue;
     const Tensor found = read_chunk(array, map, chunk);
-    const auto where = [&] {
-      return fmt::format("device {}, chunk {}", device, chunk - chunks_on(map, device).first);
-    };
+    const auto where = [&] { return chunk_name(map, chunk); };
     for_each_element(map.box(chunk), array.type.shape,
                      [&](std::int64_t local, std::int64_t at) { faults.check(at, found, local, where); });
   }
@@ -156,9 +153,7 @@ std::optional<std::string> compare_replicas(const Tensor& expected, const Chunke
 // Round r folds the r-th copy of each partial value, so that every chunk is seen.
 std::optional<std::string> compare_partials(const Tensor& expected, const ChunkedArray& array,
                                             const IndexMap& map) {
-  std::vector<int> all(map.size());
-  std::iota(all.begin(), all.end(), 0);
-  std::vector<std::vector<int>> groups = replica_groups(map, all);
+  std::vector<std::vector<int>> groups = replica_groups(map);
   std::vector<bool> is_elsewhere(expected.size());
   std::size_t rounds = 0;
   for (std::vector<int>& group : groups) {
