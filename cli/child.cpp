@@ -14,6 +14,7 @@
 
 #include "cli/diagnostic.hpp"
 #include "cli/terminal.hpp"
+#include "dsl/base/descriptor.hpp"
 
 namespace meshard {
 namespace {
@@ -26,18 +27,15 @@ namespace {
 class MemoryFile {
  public:
   MemoryFile() : descriptor_(memfd_create("meshard", MFD_CLOEXEC)) {
-    if (descriptor_ < 0) cannot("make a file in memory", errno);
+    if (descriptor() < 0) cannot("make a file in memory", errno);
   }
-  MemoryFile(const MemoryFile&) = delete;
-  MemoryFile& operator=(const MemoryFile&) = delete;
-  ~MemoryFile() { close(descriptor_); }
 
-  [[nodiscard]] int descriptor() const { return descriptor_; }
+  [[nodiscard]] int descriptor() const { return descriptor_.number(); }
 
   [[nodiscard]] std::string contents() const {
-    std::string text(lseek(descriptor_, 0, SEEK_END), '\0');
+    std::string text(lseek(descriptor(), 0, SEEK_END), '\0');
     for (std::size_t done = 0; done < text.size();) {
-      const ssize_t count = pread(descriptor_, &text[done], text.size() - done, static_cast<off_t>(done));
+      const ssize_t count = pread(descriptor(), &text[done], text.size() - done, static_cast<off_t>(done));
       if (count <= 0) cannot("read what a process printed", errno);
       done += count;
     }
@@ -45,7 +43,7 @@ class MemoryFile {
   }
 
  private:
-  int descriptor_;
+  Descriptor descriptor_;
 };
 
 Ending wait_for(pid_t child) {

@@ -31,7 +31,8 @@ void report(const Error& error) {
 Status reporting_errors(const std::function<Status()>& work) {
   const auto out_of_memory = [] {
     write_message(
-        "error: out of memory\nhint: 'meshard plan' says what a program needs without allocating it\n");
+        "error: out of memory\nhint: try fewer devices or a smaller input, or raise the limit; 'meshard "
+        "devices' says what is available\n");
     return Status::RuntimeFailure;
   };
   try {

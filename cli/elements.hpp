@@ -1,9 +1,18 @@
-// Elements of arrays that a run has made: comparing two of them, and printing one (see elements_text).
+// Elements of arrays that a run has made: comparing two of them, and printing one.
 #pragma once
 
-#include "cli/program.hpp"
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "dsl/graph/program.hpp"
 
 namespace meshard {
+
+// Some elements of an array, in row-major order, with partial values folded.
+using ElementReader = std::function<std::vector<Scalar>(BoxView box)>;
+// As NumPy prints an array, without a final newline. Of a large one, only the edges are read.
+std::string elements_text(const Type& type, const ElementReader& read);
 
 struct ReadableArray {
   Type type;

@@ -205,6 +205,14 @@ Emitter& Emitter::null() {
   return *this;
 }
 
+Emitter& Emitter::string_or_null(const std::optional<std::string>& text) {
+  return text ? string(*text) : null();
+}
+
+Emitter& Emitter::integer_or_null(std::optional<std::int64_t> number) {
+  return number ? integer(*number) : null();
+}
+
 Emitter& Emitter::verbatim(std::string_view json) {
   begin_value();
   text_ += json;
@@ -214,6 +222,18 @@ Emitter& Emitter::verbatim(std::string_view json) {
 Emitter& Emitter::integers(std::span<const std::int64_t> numbers) {
   begin_array(true);
   for (const std::int64_t number : numbers) integer(number);
+  return end();
+}
+
+Emitter& Emitter::strings(std::span<const std::string> texts, bool one_line) {
+  begin_array(one_line);
+  for (const std::string& text : texts) string(text);
+  return end();
+}
+
+Emitter& Emitter::axes(const Mesh& mesh, std::span<const Axis> axes) {
+  begin_array(true);
+  for (const Axis& axis : axes) string(axis_text(mesh, axis));
   return end();
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -9,6 +10,7 @@
 
 #include "cli/output.hpp"
 #include "dsl/layout/box.hpp"
+#include "dsl/layout/mesh.hpp"
 
 namespace meshard {
 
@@ -29,10 +31,14 @@ class Emitter {
   Emitter& real(double number);  // null unless finite
   Emitter& boolean(bool truth);
   Emitter& null();
+  Emitter& string_or_null(const std::optional<std::string>& text);
+  Emitter& integer_or_null(std::optional<std::int64_t> number);
   // A value on one line in JSON's syntax, which YAML reads too: for tables of a million rows.
   Emitter& verbatim(std::string_view json);
   Emitter& integers(std::span<const std::int64_t> numbers);
-  Emitter& index(BoxView box);  // [[start, stop, step], ...]
+  Emitter& strings(std::span<const std::string> texts, bool one_line = true);
+  Emitter& axes(const Mesh& mesh, std::span<const Axis> axes);  // by name
+  Emitter& index(BoxView box);                                  // [[start, stop, step], ...]
 
  private:
   struct Container {

@@ -1,71 +1,19 @@
 // meshard explain: makes sense of a log, a warning or a dump.
-#include <cerrno>
-#include <system_error>
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "cli/explain_report.hpp"
+#include "dsl/base/text_file.hpp"
 #include "dsl/base/wording.hpp"
 #include "dsl/explain/scanner.hpp"
 #include "dsl/notation/notation.hpp"
+#include "runtime/io/file.hpp"
 
 namespace meshard {
 namespace {
 
-constexpr std::size_t kBlockBytes = std::size_t{256} << 10;
-
-class Input {
- public:
-  explicit Input(const std::string& path)
-      : name_(path == "-" ? "standard input" : path),
-        descriptor_(path == "-" ? STDIN_FILENO : ::open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
-    if (descriptor_ < 0) {
-      const std::string cause = std::generic_category().message(errno);
-      if (mentions(path, "sharding"))
-        bad_input("explain takes a file, not the text itself",
-                  "pipe the text in, or run meshard explain and paste it");
-      bad_input(fmt::format("cannot open {}: {}", path, cause),
-                "give a log or a dump, or - for standard input");
-    }
-    if (::isatty(descriptor_) != 0) note("paste a warning or a dump, then press Ctrl-D");
-  }
-  Input(const Input&) = delete;
-  Input& operator=(const Input&) = delete;
-  ~Input() {
-    if (descriptor_ != STDIN_FILENO) ::close(descriptor_);
-  }
-
-  // 0 unless it is a regular file.
-  [[nodiscard]] std::int64_t size() const {
-    struct stat status{};
-    return ::fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
-  }
-
-  // Empty at the end.
-  std::string_view next_block() {
-    while (true) {
-      const ssize_t count = ::read(descriptor_, block_.data(), block_.size());
-      if (count >= 0) return {block_.data(), static_cast<std::size_t>(count)};
-      if (errno == EISDIR)
-        bad_input(name_ + " is a folder", "give one file of it, or pipe several in with cat");
-      if (errno != EINTR)
-        runtime_failure(fmt::format("cannot read {}: {}", name_, std::generic_category().message(errno)));
-    }
-  }
-
-  [[nodiscard]] const std::string& name() const { return name_; }
-
- private:
-  std::string name_;
-  int descriptor_;
-  std::string block_ = std::string(kBlockBytes, '\0');
-};
-
 // Finding nothing in a compressed log would pass for good news.
-void refuse_packed(const Input& input, std::string_view start) {
+void refuse_packed(const TextFile& input, std::string_view start) {
   for (const auto& [magic, reader] : {std::pair{"\x1F\x8B", "zcat"},
                                       {"\x28\xB5\x2F\xFD", "zstdcat"},
                                       {"\xFD\x37zXZ", "xzcat"},
@@ -80,7 +28,12 @@ void refuse_packed(const Input& input, std::string_view start) {
 }
 
 Sightings scan(const std::string& path) {
-  Input input(path);
+  if (mentions(path, "sharding") && kind_of(path) == PathKind::Missing) {
+    bad_input("explain takes a file, not the text itself",
+              "pipe the text in, or run meshard explain and paste it");
+  }
+  TextFile input(path);
+  if (input.is_terminal()) note("paste a warning or a dump, then press Ctrl-D");
   Scanner scanner;
   const std::int64_t size = input.size();
   std::int64_t done = 0;

@@ -13,23 +13,13 @@ namespace {
 
 using Bytes = std::optional<std::int64_t>;
 
-void emit_bytes(Emitter& out, const char* key, const Bytes& bytes) {
-  bytes ? out.key(key).integer(*bytes) : out.key(key).null();
-}
-
 void emit_text(Emitter& out, const char* key, const std::string& text) {
   text.empty() ? out.key(key).null() : out.key(key).string(text);
 }
 
-void emit_texts(Emitter& out, const char* key, const std::vector<std::string>& texts, bool one_line = true) {
-  out.key(key).begin_array(one_line);
-  for (const std::string& text : texts) out.string(text);
-  out.end();
-}
-
 void emit_occurrences(Emitter& out, const Occurrences& seen) {
   out.key("count").integer(seen.count).key("line").integer(seen.first_line);
-  emit_texts(out, "names", seen.names);
+  out.key("names").strings(seen.names);
 }
 
 std::string spec_of(const std::optional<Layout>& layout) {
@@ -63,11 +53,11 @@ void emit_finding(Emitter& out, const Finding& finding) {
   finding.type ? out.key("shape").integers(finding.type->shape) : out.key("shape").null();
   emit_side(out.key("from"), finding, finding.from, finding.seen.from);
   emit_side(out.key("to"), finding, finding.to, finding.seen.to);
-  emit_bytes(out, "xla_bytes", finding.xla_bytes);
-  emit_bytes(out, "lower_bound", finding.lower_bound);
-  emit_texts(out, "fix", fix_of(finding));
-  emit_bytes(out, "fixed_bytes", finding.fixed_bytes);
-  emit_texts(out, "notes", finding.notes, finding.notes.empty());
+  out.key("xla_bytes").integer_or_null(finding.xla_bytes);
+  out.key("lower_bound").integer_or_null(finding.lower_bound);
+  out.key("fix").strings(fix_of(finding));
+  out.key("fixed_bytes").integer_or_null(finding.fixed_bytes);
+  out.key("notes").strings(finding.notes, finding.notes.empty());
   out.end();
 }
 
@@ -79,7 +69,10 @@ void emit_module(Emitter& out, const ModuleTables& module) {
   for (const ValueRow& row : module.values) {
     emit_occurrences(out.begin_object(true), row.seen);
     emit_text(out.key("type").string(row.type), "spec", row.spec);
-    emit_bytes(out.key("sharding").string(row.seen.sharding), "bytes_per_device", row.bytes_per_device);
+    out.key("sharding")
+        .string(row.seen.sharding)
+        .key("bytes_per_device")
+        .integer_or_null(row.bytes_per_device);
     if (!row.problem.empty()) out.key("problem").string(row.problem);
     out.end();
   }
@@ -88,12 +81,12 @@ void emit_module(Emitter& out, const ModuleTables& module) {
     emit_occurrences(out.begin_object(true).key("op").string(row.seen.op), row.seen);
     emit_text(out, "type", row.results);
     if (row.axes) {
-      emit_texts(out, "axes", *row.axes);
+      out.key("axes").strings(*row.axes);
     } else {
       out.key("axes").null();
     }
-    emit_bytes(out, "group_size", row.group_size > 0 ? Bytes(row.group_size) : std::nullopt);
-    emit_bytes(out, "bytes_moved", row.bytes_moved);
+    out.key("group_size").integer_or_null(row.group_size > 0 ? Bytes(row.group_size) : std::nullopt);
+    out.key("bytes_moved").integer_or_null(row.bytes_moved);
     if (!row.problem.empty()) out.key("problem").string(row.problem);
     out.end();
   }
@@ -102,7 +95,7 @@ void emit_module(Emitter& out, const ModuleTables& module) {
       .integer(module.bytes_moved)
       .key("unreadable_collectives")
       .integer(module.unreadable);
-  emit_texts(out, "notes", module.notes, module.notes.empty());
+  out.key("notes").strings(module.notes, module.notes.empty());
   out.end();
 }
 

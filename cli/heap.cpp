@@ -26,6 +26,9 @@ void meshard::pool_small_allocations() {}
 #include <malloc.h>
 #endif
 
+#include "cli/allocation_guard.hpp"
+#include "runtime/host.hpp"
+
 namespace meshard {
 namespace {
 
@@ -46,6 +49,13 @@ thread_local bool owns_pool = false;
 std::size_t bytes_cut = 0;
 std::array<std::uint8_t, kPoolBytes / kPageBytes> grains_by_page;
 std::array<FreeBlock*, kLargest / kGrain + 1> free_by_grains;
+
+constinit AllocationGuard guard([] { return resident_memory_left(); });
+
+void admit(std::size_t bytes) {
+  constexpr std::size_t kAbsurd = std::size_t{1} << 56;
+  if (bytes > kAbsurd || !guard.admits(static_cast<std::int64_t>(bytes + kGrain))) throw std::bad_alloc();
+}
 
 // Only a large program repays the clearing of whole huge pages.
 void use_huge_pages() {
@@ -75,12 +85,16 @@ void* allocate(std::size_t bytes) {
   if (bytes == 0) bytes = 1;
   if (owns_pool && bytes <= kLargest) {
     const std::size_t grains = (bytes + kGrain - 1) / kGrain;
-    if (free_by_grains[grains] == nullptr && bytes_cut < kPoolBytes) cut_page(grains);
+    if (free_by_grains[grains] == nullptr && bytes_cut < kPoolBytes) {
+      admit(kPageBytes);  // which may itself allocate, and so use up the pool
+      if (bytes_cut < kPoolBytes) cut_page(grains);
+    }
     if (FreeBlock* const block = free_by_grains[grains]) {
       free_by_grains[grains] = block->next;
       return block;
     }
   }
+  admit(bytes);
   void* const block = std::malloc(bytes);
   if (block == nullptr) throw std::bad_alloc();
   return block;

@@ -1,4 +1,5 @@
-// A quicker heap for planning, which makes and drops lists of a few numbers by the hundred thousand.
+// The heap behind operator new. It passes all growth by an AllocationGuard, and can be made quicker for
+// planning, which makes and drops lists of a few numbers by the hundred thousand.
 #pragma once
 
 namespace meshard {

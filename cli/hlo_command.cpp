@@ -1,6 +1,7 @@
 // meshard hlo: a program as XLA would write it, before or after partitioning.
 #include "cli/output.hpp"
 #include "cli/program.hpp"
+#include "cli/shows.hpp"
 #include "dsl/hlo/module.hpp"
 
 namespace meshard {

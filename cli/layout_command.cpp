@@ -4,10 +4,12 @@
 #include <fmt/core.h>
 
 #include "cli/command.hpp"
+#include "cli/grid.hpp"
 #include "cli/layout_report.hpp"
 #include "cli/topology_report.hpp"
 #include "dsl/base/decode.hpp"
 #include "dsl/base/limits.hpp"
+#include "dsl/base/text_file.hpp"
 #include "dsl/base/wording.hpp"
 #include "dsl/notation/reading.hpp"
 #include "dsl/notation/translation.hpp"

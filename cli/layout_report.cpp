@@ -114,12 +114,7 @@ std::string map_summary(const Type& type, const Layout& layout) {
 void emit_notations(Emitter& out, const Layout& layout, const Shape& shape) {
   out.begin_object();
   for (const Translation& translation : translate(layout, shape)) {
-    out.key(translation.name());
-    if (translation.text) {
-      out.string(*translation.text);
-    } else {
-      out.null();
-    }
+    out.key(translation.name()).string_or_null(translation.text);
   }
   out.end();
 }

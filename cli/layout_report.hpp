@@ -1,4 +1,4 @@
-// A layout as every command reports it: JSON or YAML, a table of shards, and a picture.
+// A layout as every command reports it: JSON or YAML, and a table of shards.
 #pragma once
 
 #include <span>
@@ -32,23 +32,5 @@ struct ShardTableOptions {
 };
 // A row for each chunk: device, index, replica id and shard shape.
 std::string shard_table(const Type& type, const Layout& layout, const ShardTableOptions& options = {});
-
-// One layout of a picture. Several stand side by side where they fit, and one below another otherwise.
-struct Panel {
-  std::string title;  // may be empty
-  Layout layout;
-};
-
-struct GridOptions {
-  bool ascii = false;
-  bool colour = false;
-  int width = 100;  // in columns
-};
-// For standard output as it is: its width, and colour where use_colour() and not `ascii`.
-GridOptions terminal_grid_options(bool ascii = false);
-
-// Who holds what, drawn with characters or as an SVG document.
-std::string grid_text(std::span<const Panel> panels, const Type& type, const GridOptions& options);
-std::string grid_svg(std::span<const Panel> panels, const Type& type);
 
 }  // namespace meshard

@@ -200,9 +200,7 @@ void emit_report(const Report& report, Format format) {
   out.key("bytes_per_device").integer(placed.most_bytes).key("fullest_device").integer(placed.fullest_device);
   out.key("replicated_bytes").integer(placed.replicated_bytes).key("unused_rules").begin_array();
   for (const Rule* rule : placed.unused) {
-    out.begin_object(true).key("place").string(rule->place).key("match").begin_array(true);
-    for (const std::string& pattern : rule->patterns) out.string(pattern);
-    out.end().end();
+    out.begin_object(true).key("place").string(rule->place).key("match").strings(rule->patterns).end();
   }
   out.end();
   if (report.memory > 0) out.key("memory").integer(report.memory).key("fits").boolean(report.fits());

@@ -3,7 +3,7 @@
 
 #include <fmt/core.h>
 
-#include "cli/layout_report.hpp"
+#include "cli/grid.hpp"
 #include "cli/picture.hpp"
 #include "cli/terminal.hpp"
 #include "dsl/base/decode.hpp"

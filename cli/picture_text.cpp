@@ -6,7 +6,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "cli/layout_report.hpp"
+#include "cli/grid.hpp"
+#include "cli/output.hpp"
 #include "cli/picture.hpp"
 #include "cli/terminal.hpp"
 #include "dsl/base/decode.hpp"

@@ -4,6 +4,7 @@
 #include "cli/advice_report.hpp"
 #include "cli/plan_estimate.hpp"
 #include "cli/plan_report.hpp"
+#include "cli/shows.hpp"
 
 namespace meshard {
 namespace {
@@ -29,9 +30,7 @@ Status run_plan(const Arguments& arguments) {
     emit_plan_keys(out.begin_object(), planned);
     emit_plan_advice(out, planned.program.graph, planned.plan);
     if (estimate) emit_plan_estimate_keys(out, *estimate);
-    out.key("warnings").begin_array();
-    for (const std::string& warning : warnings) out.string(warning);
-    out.end().key("shown").string(shown).end();
+    out.key("warnings").strings(warnings, false).key("shown").string(shown).end();
   }
   for (const std::string& warning : warnings) warn(warning);
   if (planned.program.graph.outputs.empty() && planned.program.graph.probes.empty() && shown.empty())

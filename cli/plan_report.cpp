@@ -102,8 +102,8 @@ void emit_value(Emitter& out, NotationCache& cache, const std::string& name, int
                 const Layout& layout) {
   const NotationCache::Texts& texts = cache.of(type, layout);
   out.key(name).begin_object(true).key("type").string(texts.type);
-  texts.spec ? out.key("spec").string(*texts.spec) : out.key("spec").null();
-  texts.hlo ? out.key("hlo").string(*texts.hlo) : out.key("hlo").null();
+  out.key("spec").string_or_null(texts.spec).key("hlo").string_or_null(texts.hlo);
+
   out.key("mesh").string(layout.mesh->name).key("bytes_per_device").integer(texts.bytes_per_device);
   out.key("line").integer(line).end();
 }
@@ -112,14 +112,15 @@ void emit_steps(Emitter& out, const Plan& plan, const std::vector<std::string>& 
   out.key("steps").begin_array();
   for (const Communication& step : communications(plan)) {
     out.begin_object(true).key("op").string(collective_name(step.phase.collective));
-    out.key("value")
-        .string(labels[step.result.value])
-        .key("line")
-        .integer(step.line)
-        .key("axes")
-        .begin_array();
-    for (const Axis& axis : step.phase.axes) out.string(axis_text(*step.source.layout.mesh, axis));
-    out.end().key("bytes_moved").integer(step.phase.bytes_moved).key("reason").string(step.reason).end();
+    out.key("value").string(labels[step.result.value]).key("line").integer(step.line);
+    out.key("axes").axes(*step.source.layout.mesh, step.phase.axes);
+    out
+
+        .key("bytes_moved")
+        .integer(step.phase.bytes_moved)
+        .key("reason")
+        .string(step.reason)
+        .end();
   }
   out.end();
 }

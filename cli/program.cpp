@@ -1,4 +1,3 @@
-// Reading and planning a program, and placing its errors.
 #include "cli/program.hpp"
 
 #include <algorithm>
@@ -6,16 +5,17 @@
 #include <fmt/core.h>
 
 #include "cli/heap.hpp"
+#include "cli/paths.hpp"
 #include "cli/terminal.hpp"
 #include "dsl/base/decode.hpp"
 #include "dsl/base/limits.hpp"
+#include "dsl/base/text.hpp"
+#include "dsl/base/text_file.hpp"
 #include "runtime/backends.hpp"
 #include "runtime/io/sources.hpp"
 
 namespace meshard {
 namespace {
-
-bool continues_character(char byte) { return (byte & 0xC0) == 0x80; }
 
 // As it is printed: tabs are spaces, and control characters are spelt out.
 std::string shown(std::string_view source) {
@@ -69,8 +69,11 @@ std::vector<Option> program_options() {
 
 ProgramOptions read_program_options(const Arguments& arguments) {
   ProgramOptions options{.defines = arguments.all("-D"), .device_count = devices_found};
-  for (const std::string& given : arguments.all("--input"))
-    options.inputs[given.substr(0, given.find('='))] = given.substr(given.find('=') + 1);
+  for (const auto& [name, path] : named_paths(arguments, "--input")) {
+    if (!options.inputs.emplace(name, path).second)
+      bad_input(fmt::format("--input names '{}' twice", name), "give each input one file");
+  }
+
   if (const auto count = arguments.number("--device-count", 1, limits::kDevices)) {
     options.device_count = [devices = static_cast<int>(*count)] { return devices; };
   }

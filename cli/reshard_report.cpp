@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "cli/advice_report.hpp"
+#include "cli/grid.hpp"
 #include "cli/layout_report.hpp"
 #include "dsl/base/decode.hpp"
 #include "dsl/base/wording.hpp"
@@ -78,9 +79,12 @@ void emit_report(const ReshardReport& report, Format format) {
   emit_side(out.key("to"), report.to, report.type.shape);
   out.key("steps").begin_array();
   for (const Phase& phase : report.phases) {
-    out.begin_object(true).key("op").string(collective_name(phase.collective)).key("axes").begin_array();
-    for (const Axis& axis : phase.axes) out.string(axis_text(mesh, axis));
-    out.end().key("bytes_moved").integer(phase.bytes_moved).end();
+    out.begin_object(true)
+        .key("op")
+        .string(collective_name(phase.collective))
+        .key("axes")
+        .axes(mesh, phase.axes);
+    out.key("bytes_moved").integer(phase.bytes_moved).end();
   }
   out.end()
       .key("bytes_moved")

@@ -81,7 +81,7 @@ ReshardTrial try_reshard(const Type& type, const Layout& from, const Layout& to,
   const RunOptions options{.isolate = true,
                            .hosts = std::move(hosts),
                            .inputs = {{"source", test_data(type, from)}},
-                           .other_host_bytes = verification_bytes(graph)};
+                           .other_host_bytes = verification_bytes(graph, plan)};
   Execution execution(graph, plan, *backend, options);
   const RunReport report = execution.run_repeatedly(kRepeats);
   return {.backend = std::string(backend->name()),

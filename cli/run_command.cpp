@@ -7,10 +7,12 @@
 
 #include "cli/diagnostic.hpp"
 #include "cli/job.hpp"
+#include "cli/paths.hpp"
 #include "cli/run_report.hpp"
+#include "cli/shows.hpp"
+#include "cli/topology_report.hpp"
 #include "dsl/base/wording.hpp"
 #include "dsl/layout/processes.hpp"
-#include "dsl/transfer/topology.hpp"
 #include "runtime/backends.hpp"
 #include "runtime/io/checkpoint.hpp"
 #include "runtime/io/chunk_folder.hpp"
@@ -19,55 +21,28 @@
 namespace meshard {
 namespace {
 
-// An --input or --output, and which of the program's it names.
-struct NamedPath {
-  std::size_t index = 0;
-  std::string name, path;
-};
-
-// Some shells leave the ~ of NAME=~/PATH alone, and a folder called ~ is dangerous to remove.
-std::string from_home(const std::string& path) {
-  const char* home = std::getenv("HOME");
-  return home != nullptr && path.starts_with("~/") ? home + path.substr(1) : path;
-}
-
+// Which of the program's inputs or outputs has the name.
 template <class Port>
-std::vector<NamedPath> named_paths(const Arguments& arguments, const std::string& kind,
-                                   const std::vector<Port>& ports) {
+std::size_t port_named(const std::string& name, const std::string& kind, const std::vector<Port>& ports) {
+  const auto found = std::ranges::find(ports, name, &Port::name);
+  if (found != ports.end()) return found - ports.begin();
   std::vector<std::string> names(ports.size());
   std::ranges::transform(ports, names.begin(), &Port::name);
-  std::vector<NamedPath> paths;
-  for (const std::string& given : arguments.all("--" + kind)) {
-    const std::size_t equals = given.find('=');
-    if (equals == std::string::npos || equals == 0 || equals + 1 == given.size()) {
-      bad_input(fmt::format("--{} takes NAME=PATH, not '{}'", kind, given),
-                fmt::format("as in --{0} {1}={1}.npy", kind, names.empty() ? "a" : names[0]));
-    }
-    const std::string name = given.substr(0, equals);
-    const auto found = std::ranges::find(names, name);
-    if (found == names.end()) {
-      const std::string listed =
-          names.empty() ? "it has none" : fmt::format("its {}s are {}", kind, some_of(names));
-      bad_input(fmt::format("--{0}: the program has no {0} called '{1}'", kind, name),
-                did_you_mean(name, names, listed));
-    }
-    paths.push_back(
-        {static_cast<std::size_t>(found - names.begin()), name, from_home(given.substr(equals + 1))});
-  }
-  return paths;
+  const std::string listed =
+      names.empty() ? "it has none" : fmt::format("its {}s are {}", kind, some_of(names));
+  bad_input(fmt::format("--{0}: the program has no {0} called '{1}'", kind, name),
+            did_you_mean(name, names, listed));
 }
 
-GivenInputs given_inputs(const Arguments& arguments, const Graph& graph) {
+GivenInputs given_inputs(const PlannedProgram& planned) {
+  const std::vector<Input>& inputs = planned.program.graph.inputs;
   GivenInputs given;
-  for (const NamedPath& input : named_paths(arguments, "input", graph.inputs)) {
+  for (const auto& [name, path] : planned.script.options.inputs) {
     // Another checkpoint is read under the name that the program's own load() gives.
-    const std::optional<Source>& own = graph.inputs[input.index].source;
-    const bool names_tensor = own && !input.path.ends_with(".npy") && !is_chunk_folder(input.path);
-    const Source file{
-        .kind = Source::Kind::File, .path = input.path, .tensor = names_tensor ? own->tensor : ""};
-    if (!given.emplace(input.name, file).second) {
-      bad_input(fmt::format("--input names '{}' twice", input.name), "give each input one file");
-    }
+    const std::optional<Source>& own = inputs[port_named(name, "input", inputs)].source;
+    const bool names_tensor = own && !path.ends_with(".npy") && !is_chunk_folder(path);
+    given.emplace(
+        name, Source{.kind = Source::Kind::File, .path = path, .tensor = names_tensor ? own->tensor : ""});
   }
   return given;
 }
@@ -128,14 +103,14 @@ BackendOptions backend_options(const Arguments& arguments, Transport* transport)
 
 RunOptions run_options(const Arguments& arguments, const PlannedProgram& planned, Transport* transport) {
   const Graph& graph = planned.program.graph;
-  RunOptions options{.isolate = arguments.has("--isolate"),
-                     .self_send = arguments.has("--self-send"),
-                     .transport = transport,
-                     .inputs = given_inputs(arguments, graph),
-                     .other_host_bytes = arguments.has("--verify") ? verification_bytes(graph) : 0};
-  if (arguments.has("--topology")) {
-    options.hosts = hosts_of(read_topology(arguments.text("--topology")), meshes_of(graph, planned.plan));
-  }
+  RunOptions options{
+      .isolate = arguments.has("--isolate"),
+      .self_send = arguments.has("--self-send"),
+      .transport = transport,
+      .inputs = given_inputs(planned),
+      .other_host_bytes = arguments.has("--verify") ? verification_bytes(graph, planned.plan) : 0};
+  if (std::optional<Cluster> cluster = cluster_of(arguments, meshes_of(graph, planned.plan)))
+    options.hosts = std::move(cluster->hosts);
   return options;
 }
 
@@ -157,10 +132,13 @@ Status run_program(const Arguments& arguments, Transport* transport) {
   const Graph& graph = planned.program.graph;
   const Plan& plan = planned.plan;
   const RunOptions options = run_options(arguments, planned, transport);
-  const std::vector<NamedPath> paths = named_paths(arguments, "output", graph.outputs);
   std::vector<OutputFile> files;
-  files.reserve(paths.size());
-  for (const NamedPath& output : paths) files.push_back({output.name, output.path});
+  std::vector<ArrayId> written;
+  for (const auto& [name, path] : named_paths(arguments, "--output")) {
+    written.push_back(plan.outputs[port_named(name, "output", graph.outputs)]);
+    files.push_back({name, path});
+  }
+
   check_outputs(files);
   check_nothing_is_lost(planned, options.inputs, files);
 
@@ -186,8 +164,7 @@ Status run_program(const Arguments& arguments, Transport* transport) {
     }
     summary.verified = failures.empty();
   }
-  for (std::size_t i = 0; i < files.size(); ++i)
-    files[i].array = execution.array(plan.outputs[paths[i].index]);
+  for (std::size_t i = 0; i < files.size(); ++i) files[i].array = execution.array(written[i]);
   if (failures.empty()) write_outputs(files, execution.writers());
 
   const ProbeReader read = probe_reader(plan, execution);

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "cli/elements.hpp"
 #include "cli/layout_report.hpp"
 #include "dsl/base/decode.hpp"
 #include "dsl/base/text.hpp"
@@ -62,7 +63,7 @@ std::string shards_tsv(const PlannedProgram& planned, const RunSummary& summary)
     const std::vector<std::string_view> lines = lines_of(table);
     if (i == 0) text = fmt::format("output\t{}\n", lines[0]);
     for (const std::string_view row : std::span(lines).subspan(1)) {
-      text += fmt::format("{}\t{}\n", planned.program.graph.outputs[i].name, row);
+      text += fmt::format("{}\t{}\n", printable(planned.program.graph.outputs[i].name), row);
     }
   }
   return text;

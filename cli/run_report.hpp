@@ -7,6 +7,7 @@
 
 #include "cli/output.hpp"
 #include "cli/program.hpp"
+#include "cli/shows.hpp"
 #include "runtime/executor.hpp"
 
 namespace meshard {

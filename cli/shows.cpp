@@ -1,10 +1,12 @@
-// A program's shows and assertions, answered from its plan and, after a run, from its probes.
+#include "cli/shows.hpp"
+
 #include <algorithm>
 
 #include <fmt/core.h>
 
 #include "cli/diagnostic.hpp"
 #include "cli/elements.hpp"
+#include "cli/grid.hpp"
 #include "cli/layout_report.hpp"
 #include "cli/plan_report.hpp"
 #include "dsl/base/decode.hpp"

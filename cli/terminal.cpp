@@ -12,6 +12,8 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include "dsl/base/text.hpp"
+
 namespace meshard {
 namespace {
 
@@ -34,13 +36,12 @@ std::size_t display_width(std::string_view text) {
   const locale_t previous = uselocale(utf8);
   std::size_t width = 0;
   while (!text.empty()) {
-    wchar_t character = 0;
-    std::mbstate_t state{};
-    const std::size_t length = std::mbrtowc(&character, text.data(), text.size(), &state);
-    const bool valid = length > 0 && length <= text.size();
-    width += valid && wcwidth(character) >= 0 ? wcwidth(character) : 1;
-    text.remove_prefix(valid ? length : 1);
+    const Character next = first_character(text);
+    const int columns = next.valid ? wcwidth(static_cast<wchar_t>(next.code)) : -1;
+    width += columns >= 0 ? columns : 1;
+    text.remove_prefix(next.length);
   }
+
   uselocale(previous);
   return width;
 }

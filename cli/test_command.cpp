@@ -14,6 +14,7 @@
 #include "dsl/base/decode.hpp"
 #include "dsl/base/sorting.hpp"
 #include "dsl/base/wording.hpp"
+#include "runtime/host.hpp"
 #include "runtime/io/staging.hpp"
 
 namespace meshard {
@@ -107,8 +108,7 @@ void emit_results(std::span<const TestResult> results, Format format) {
 }
 
 Status test(const Arguments& arguments) {
-  const std::int64_t jobs =
-      arguments.number("--jobs", 1, kMostJobs).value_or(std::max(1U, std::thread::hardware_concurrency()));
+  const std::int64_t jobs = arguments.number("--jobs", 1, kMostJobs).value_or(usable_threads());
   // As when the report's name is forgotten in `--junit *.shard`.
   if (const std::string report = arguments.text("--junit", "");
       report.ends_with(".shard") || report.ends_with(".golden")) {

@@ -26,6 +26,9 @@ set(MESHARD_WARNINGS -Wall -Wextra -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 raises these inside its own std::string, std::vector and std::optional.
   list(APPEND MESHARD_WARNINGS -Wno-restrict -Wno-maybe-uninitialized -Wno-array-bounds -Wno-stringop-overflow)
+else()
+  # Clang raises this inside GCC 12's std::stable_sort.
+  list(APPEND MESHARD_WARNINGS -Wno-deprecated-declarations)
 endif()
 if(MESHARD_WERROR)
   list(APPEND MESHARD_WARNINGS -Werror)

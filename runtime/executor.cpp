@@ -1,73 +1,16 @@
 #include "runtime/executor.hpp"
 
 #include <algorithm>
-#include <array>
 #include <chrono>
+#include <new>
 #include <numeric>
+#include <set>
 
-#include <fmt/core.h>
-#include <unistd.h>
-
-#include "dsl/base/checked.hpp"
-#include "dsl/base/wording.hpp"
 #include "runtime/collectives.hpp"
-#include "runtime/cpu/host.hpp"
+#include "runtime/lower/demand.hpp"
+#include "runtime/room.hpp"
 
 namespace meshard {
-namespace {
-
-[[noreturn]] void refuse(std::int64_t needed, std::int64_t available, const std::string& where,
-                         const std::string& remedy) {
-  runtime_failure(fmt::format("not enough memory: this run needs {} ({} bytes) {}, and {} is available",
-                              bytes_text(needed), needed, where, bytes_text(available)),
-                  "`meshard plan` shows what needs it, and allocates nothing" + remedy);
-}
-
-// Processes on one host draw on the same memory. Each looks at what is free before any has allocated.
-void refuse_unless_host_fits(std::int64_t needed, Transport& transport, const std::string& remedy) {
-  struct Demand {
-    std::array<char, 72> host;
-    std::int64_t bytes;
-  } mine{{}, needed};
-  gethostname(mine.host.data(), mine.host.size() - 1);
-  const std::int64_t available = cpu::available_memory();
-  std::int64_t total = 0;
-  for (const Demand& demand : gather_values(&transport, mine)) {
-    if (demand.host == mine.host) total = checked_add(total, demand.bytes);
-  }
-  if (total > available) {
-    refuse(total, available, fmt::format("for the processes on {}", mine.host.data()), remedy);
-  }
-}
-
-// A lower bound on the host memory that lowering an isolated run takes, apart from its arrays: a task for
-// each device in each step, and the pieces of the largest transfer in which all of a group send to all. The
-// sizes lie below those measured, so that nothing which fits is refused.
-std::int64_t least_bookkeeping_bytes(const Plan& plan) {
-  constexpr std::int64_t kTaskBytes = 150;
-  constexpr std::int64_t kPieceBytes = 350;
-  constexpr std::int64_t kMostPieces = 5'000'000;  // beyond them, scheduling refuses with its own reason
-  std::int64_t tasks = 0;
-  std::int64_t most_pieces = 0;
-  for (const Step& step : plan.steps) {
-    const Array& result = plan.arrays[step.result];
-    if (!result.layout.is_spec() || result.storage != step.result) continue;
-    const std::int64_t devices = result.layout.mesh->size();
-    if (divides_evenly(result.layout.sharding, result.type.shape) && byte_size(result.type) > 0)
-      tasks += devices;
-    const auto* transfer = std::get_if<step::Transfer>(&step.action);
-    if (transfer == nullptr) continue;
-    for (const Phase& phase : transfer->phases) {
-      if (phase.collective != Collective::AllToAll && phase.collective != Collective::AllGather) continue;
-      const std::int64_t pieces =
-          std::min(devices * (tile_count(phase.axes) - 1), phase.bytes_moved / byte_width(result.type.dtype));
-      if (pieces <= kMostPieces) most_pieces = std::max(most_pieces, pieces);
-    }
-  }
-  return tasks * kTaskBytes + most_pieces * kPieceBytes;
-}
-
-}  // namespace
 
 Execution::Execution(const Graph& graph, const Plan& plan, Backend& backend, const RunOptions& options)
     : plan_(plan),
@@ -90,53 +33,44 @@ Execution::Execution(const Graph& graph, const Plan& plan, Backend& backend, con
       loaded.emplace_back(plan.inputs[i], open_input(graph.inputs[i], data.back(), array, sources));
   }
 
-  const LoweringOptions lowering{
-      .isolate = options.isolate, .self_send = options.self_send, .hosts = options.hosts};
-  refuse_unless_fits(least_arena_bytes(plan, residence_, lowering), options.other_host_bytes);
-  if (options.isolate && transport_ == nullptr) {
-    const std::int64_t needed = least_bookkeeping_bytes(plan);
-    if (const std::int64_t available = cpu::available_memory(); needed > available) {
-      refuse(needed, available, "or more to list the work of its devices",
-             "; try fewer devices, or no --isolate");
-    }
-  }
-  Lowered lowered = lower(plan, generated, residence_, backend, lowering);
-  refuse_unless_fits(lowered.memory.arena_bytes, options.other_host_bytes);
-  offsets_ = std::move(lowered.offsets);
-  memory_ = std::move(lowered.memory);
+  prepare(generated, options);
 
-  for (int device = 0; device < std::ssize(residence_.processes); ++device) {
-    if (residence_.has_physical(device)) backend.reserve(device, memory_.arena_bytes[device]);
-  }
-  for (const Constant& constant : lowered.constants) {
-    if (!constant.bytes.empty()) backend.upload(constant.device, constant.offset, constant.bytes);
-  }
-  backend.prepare(std::move(lowered.setup))->run();
-  executable_ = backend.prepare(std::move(lowered.main));
   Loader loader;
   for (auto& [array, source] : loaded) loader.add(load_of(array, std::move(source)));
   loader.wait();
 }
 
-void Execution::refuse_unless_fits(const std::vector<std::int64_t>& arena_bytes,
-                                   std::int64_t other_host_bytes) const {
-  const bool on_host = backend_.name() == "cpu";
-  std::string remedy = counts_bytes_ ? "; without --isolate, replicas share their memory" : "";
-  if (other_host_bytes > 0) remedy += fmt::format("; --verify takes {}", bytes_text(other_host_bytes));
-  if (!on_host && other_host_bytes > cpu::available_memory()) {
-    refuse(other_host_bytes, cpu::available_memory(), "on the host", remedy);
+// Each check knows more than the one before, and takes more memory to get to.
+void Execution::prepare(std::span<const Source* const> generated, const RunOptions& options) {
+  const LoweringOptions lowering{
+      .isolate = options.isolate, .self_send = options.self_send, .hosts = options.hosts};
+  const Room room(residence_, backend_, transport_, options.isolate, options.other_host_bytes);
+  std::vector<std::int64_t> least_arenas;
+  std::vector<Constant> constants;
+  std::unique_ptr<Executable> setup;
+  try {
+    least_arenas = least_arena_bytes(plan_, residence_, lowering);
+    room.require(least_arenas);
+    room.require(least_arenas, least_listing_bytes(plan_, residence_, lowering));
+    Lowered lowered = lower(plan_, generated, residence_, backend_, lowering);
+    room.require(lowered.memory.arena_bytes);
+
+    offsets_ = std::move(lowered.offsets);
+    memory_ = std::move(lowered.memory);
+    constants = std::move(lowered.constants);
+    for (int device = 0; device < std::ssize(residence_.processes); ++device) {
+      if (residence_.has_physical(device)) backend_.reserve(device, memory_.arena_bytes[device]);
+    }
+    setup = backend_.prepare(std::move(lowered.setup));
+    executable_ = backend_.prepare(std::move(lowered.main));
+  } catch (const std::bad_alloc&) {
+    room.refuse_listing(least_arenas);
   }
-  for (int device = 0; device < std::ssize(arena_bytes); ++device) {
-    if (!residence_.has_physical(device)) continue;
-    const std::int64_t needed = checked_add(arena_bytes[device], on_host ? other_host_bytes : 0);
-    const std::int64_t available = backend_.available_bytes(device);
-    if (needed > available)
-      refuse(needed, available, on_host ? "on the host" : fmt::format("on GPU {}", device), remedy);
+  room.require_to_fill(memory_.arena_bytes);
+  for (const Constant& constant : constants) {
+    if (!constant.bytes.empty()) backend_.upload(constant.device, constant.offset, constant.bytes);
   }
-  if (transport_ != nullptr) {
-    const std::int64_t arena = on_host ? arena_bytes[residence_.rank] : 0;
-    refuse_unless_host_fits(checked_add(arena, other_host_bytes), *transport_, remedy);
-  }
+  setup->run();
 }
 
 Load Execution::load_of(ArrayId array, ArraySource source) const {

@@ -53,7 +53,8 @@ class Execution {
   [[nodiscard]] const MemoryUse& memory() const { return memory_; }
 
  private:
-  void refuse_unless_fits(const std::vector<std::int64_t>& arena_bytes, std::int64_t other_host_bytes) const;
+  void prepare(std::span<const Source* const> generated, const RunOptions& options);
+
   [[nodiscard]] Load load_of(ArrayId array, ArraySource source) const;
 
   const Plan& plan_;

@@ -63,12 +63,32 @@ std::optional<std::string> differing_replicas(const ArraySource& source, const A
   return std::nullopt;
 }
 
+// Of one copy of each distinct chunk.
+std::int64_t distinct_bytes(const Array& array) {
+  if (array.layout.is_spec())
+    return checked_mul(byte_size(array.type), tile_count(array.layout.sharding.unreduced));
+  std::int64_t elements = 0;
+  for (const int chunk : distinct_chunks(*array.layout.map))
+    elements = checked_add(elements, volume(array.layout.map->box(chunk)));
+  return checked_mul(elements, byte_width(array.type.dtype));
+}
+
+// Replicas are read a chunk at a time. Partial values are all read, indexed by element and folded.
+std::int64_t reading_bytes(const Array& array) {
+  if (array.layout.mode() == Mode::Replica) return bytes_per_device(array.type, array.layout);
+  const std::int64_t index = byte_size({DType::S64, array.type.shape});
+  return checked_add(checked_add(distinct_bytes(array), index), byte_size(array.type));
+}
+
 }  // namespace
 
-std::int64_t verification_bytes(const Graph& graph) {
-  std::int64_t bytes = Reference::peak_bytes(graph);
-  for (const Input& input : graph.inputs)
-    bytes = checked_add(bytes, byte_size(graph.nodes[input.value].type));
+std::int64_t verification_bytes(const Graph& graph, const Plan& plan) {
+  std::int64_t reading = 0;
+  for (const std::vector<ArrayId>* read : {&plan.inputs, &plan.outputs, &plan.probes}) {
+    for (const ArrayId array : *read) reading = std::max(reading, reading_bytes(plan.arrays[array]));
+  }
+  std::int64_t bytes = Reference::peak_bytes(graph, reading);
+  for (const ArrayId input : plan.inputs) bytes = checked_add(bytes, distinct_bytes(plan.arrays[input]));
   return bytes;
 }
 

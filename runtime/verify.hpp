@@ -10,7 +10,7 @@
 namespace meshard {
 
 // The host memory that `verify` needs, for RunOptions::other_host_bytes.
-std::int64_t verification_bytes(const Graph& graph);
+std::int64_t verification_bytes(const Graph& graph, const Plan& plan);
 
 struct Verification {
   // Inputs whose replicas differ, and outputs and probes that have a wrong element in any chunk.

@@ -14,6 +14,7 @@
 #include "cli/golden/diff.hpp"
 #include "dsl/base/decode.hpp"
 #include "dsl/base/text.hpp"
+#include "dsl/base/text_file.hpp"
 #include "dsl/base/wording.hpp"
 #include "runtime/io/staging.hpp"
 

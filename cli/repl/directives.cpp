@@ -7,9 +7,11 @@
 #include <fmt/core.h>
 
 #include "cli/output.hpp"
+#include "cli/paths.hpp"
 #include "cli/program.hpp"
 #include "dsl/base/decode.hpp"
 #include "dsl/base/text.hpp"
+#include "dsl/base/text_file.hpp"
 #include "dsl/base/wording.hpp"
 #include "runtime/io/staging.hpp"
 
@@ -118,9 +120,7 @@ std::string path_from(std::string_view typed) {
   if (typed.size() > 1 && (typed[0] == '"' || typed[0] == '\'') && typed.ends_with(typed[0]))
     typed = typed.substr(1, typed.size() - 2);
   if (typed.empty() || typed == "-") bad_input("a file's name is missing", "for example, work.shard");
-  const char* home = std::getenv("HOME");
-  return typed.starts_with("~/") && home != nullptr ? home + std::string(typed.substr(1))
-                                                    : std::string(typed);
+  return from_home(typed);
 }
 
 Status load(Session& session, const std::string& typed) {

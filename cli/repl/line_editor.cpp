@@ -5,18 +5,20 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
-#include <filesystem>
+#include <memory>
 #include <utility>
 
 #include <fmt/core.h>
 #include <histedit.h>
 #include <langinfo.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/layout_report.hpp"
+#include "cli/grid.hpp"
 #include "cli/output.hpp"
 #include "cli/terminal.hpp"
 #include "dsl/base/text.hpp"
+#include "runtime/io/staging.hpp"
 
 namespace meshard {
 namespace {
@@ -41,6 +43,21 @@ History* load_history(const std::string& path) {
   return lines;
 }
 
+// libedit would write the file in place, and a full disk would then empty it.
+void save_history(History* lines, const std::string& path) {
+  char* bytes = nullptr;
+  std::size_t size = 0;
+  std::FILE* const stream = open_memstream(&bytes, &size);
+  if (stream == nullptr) throw std::bad_alloc();
+  HistEvent event{};
+  history(lines, &event, H_SAVE_FP, stream);
+  std::fclose(stream);
+  const std::unique_ptr<char, void (*)(void*)> text(bytes, std::free);
+  const bool is_new = kind_of(path) == PathKind::Missing;
+  replace_file(path, {text.get(), size});
+  if (is_new) chmod(path.c_str(), S_IRUSR | S_IWUSR);
+}
+
 // In any other locale libedit drops what is not ASCII, such as pasted curly quotes.
 void use_utf8() {
   std::setlocale(LC_CTYPE, "");
@@ -53,7 +70,7 @@ std::string common_prefix(const std::vector<std::string>& words) {
   for (const std::string& word : words) {
     length = std::min<std::size_t>(length, std::ranges::mismatch(first, word).in1 - first.begin());
   }
-  while (length > 0 && (first[length] & 0xC0) == 0x80) --length;  // not half a character
+  while (length > 0 && continues_character(first[length])) --length;
   return first.substr(0, length);
 }
 
@@ -124,15 +141,14 @@ void LineEditor::remember(const std::string& line) {
   HistEvent event{};
   history(history_, &event, H_ENTER, line.c_str());
   if (history_path_.empty()) return;
-  std::error_code ignored;
-  std::filesystem::create_directories(std::filesystem::path(history_path_).parent_path(), ignored);
-  History* stored = load_history(history_path_);
-  history(stored, &event, H_ENTER, line.c_str());
-  if (history(stored, &event, H_SAVE, history_path_.c_str()) < 0) {
-    warn(fmt::format("cannot keep the history in '{}'; MESHARD_HISTORY names another file",
-                     std::exchange(history_path_, "")));
+  const std::unique_ptr<History, void (*)(History*)> stored(load_history(history_path_), history_end);
+  history(stored.get(), &event, H_ENTER, line.c_str());
+  try {
+    save_history(stored.get(), history_path_);
+  } catch (const Error& error) {
+    history_path_.clear();
+    warn(fmt::format("cannot keep the history: {}; MESHARD_HISTORY names another file", error.what()));
   }
-  history_end(stored);
 }
 
 LineEditor& LineEditor::owner_of(editline* editor) {

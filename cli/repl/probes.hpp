@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/program.hpp"
+#include "cli/shows.hpp"
 
 namespace meshard {
 

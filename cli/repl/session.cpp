@@ -13,6 +13,7 @@
 #include "cli/program.hpp"
 #include "cli/repl/probes.hpp"
 #include "cli/repl/redeclare.hpp"
+#include "cli/shows.hpp"
 #include "cli/terminal.hpp"
 #include "dsl/base/decode.hpp"
 #include "dsl/base/text.hpp"

@@ -1,24 +1,17 @@
 #include "dsl/base/decode.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cerrno>
 #include <cstdint>
-#include <cstdio>
-#include <memory>
 #include <optional>
-#include <system_error>
 
 #include <fmt/core.h>
 
 #include "dsl/base/error.hpp"
 #include "dsl/base/text.hpp"
-#include "dsl/base/wording.hpp"
 
 namespace meshard {
 namespace {
 
-constexpr std::int64_t kTextBytes = std::int64_t{1} << 30;  // HLO dumps reach hundreds of MiB
 constexpr char32_t kReplacement = 0xFFFD;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
@@ -95,27 +88,6 @@ bool is_control(char32_t code) {
          (code >= 0x2066 && code <= 0x2069);
 }
 
-std::string read_bytes(std::FILE* stream, const std::string& name) {
-  std::string bytes;
-  std::array<char, 1 << 14> block{};
-  while (std::feof(stream) == 0) {
-    const std::size_t count = std::fread(block.data(), 1, block.size(), stream);
-    if (std::ferror(stream) != 0) {
-      if (errno == EISDIR) bad_input(name + " is a folder", "give the path of a file");
-      runtime_failure(fmt::format("cannot read {}: {}", name, std::generic_category().message(errno)));
-    }
-    const bool first = bytes.empty();
-    bytes.append(block.data(), count);
-    if (first && count == block.size())
-      decode_text(bytes, name);  // refuses binary data before reading it all
-    if (std::ssize(bytes) > kTextBytes) {
-      bad_input(fmt::format("{} exceeds the limit of {} for text", name, bytes_text(kTextBytes)),
-                "give only the part that matters");
-    }
-  }
-  return bytes;
-}
-
 }  // namespace
 
 std::string decode_text(std::string_view bytes, std::string_view what) {
@@ -167,17 +139,6 @@ std::string printable(std::string_view text) {
     text.remove_prefix(next.length);
   }
   return shown;
-}
-
-std::string read_text(const std::string& path) {
-  if (path == "-") return decode_text(read_bytes(stdin, "standard input"), "standard input");
-  const std::string name = "'" + printable(path) + "'";
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"), &std::fclose);
-  if (!file) {
-    bad_input(fmt::format("cannot open {}: {}", name, std::generic_category().message(errno)),
-              "check the path and its permissions");
-  }
-  return decode_text(read_bytes(file.get(), name), name);
 }
 
 }  // namespace meshard

@@ -16,7 +16,4 @@ std::string straighten(std::string_view text);
 // Users' text with control characters and invalid UTF-8 spelt out (\x1b), safe to show at a terminal.
 std::string printable(std::string_view text);
 
-// The decoded contents of a file, or of standard input for "-".
-std::string read_text(const std::string& path);
-
 }  // namespace meshard

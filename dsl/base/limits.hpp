@@ -13,7 +13,8 @@ constexpr std::int64_t kChunks = std::int64_t{1} << 22;  // in an index map
 constexpr std::int64_t kMoves = 5'000'000;  // of one transfer; an all-to-all among 2,048 devices fits
 constexpr int kNesting = 200;               // of brackets and blocks
 constexpr int kCallDepth = 64;
-constexpr std::int64_t kStatements = 1'000'000;  // after unrolling
+constexpr std::int64_t kStatements = 1'000'000;             // after unrolling
+constexpr std::int64_t kTextBytes = std::int64_t{1} << 30;  // of a file that is read whole
 constexpr std::int64_t kHeaderBytes = std::int64_t{100} << 20;
 constexpr std::int64_t kYamlNodes = 1'000'000;  // after alias expansion
 

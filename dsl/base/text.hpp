@@ -16,6 +16,8 @@ struct Character {
 // The UTF-8 character that starts `text`; an invalid one is its first byte.
 Character first_character(std::string_view text);
 
+constexpr bool continues_character(char byte) { return (byte & 0xC0) == 0x80; }
+
 // Without white space at either end.
 std::string_view trimmed(std::string_view text);
 

@@ -18,6 +18,7 @@
 
 #include "dsl/base/decode.hpp"
 #include "dsl/base/text.hpp"
+#include "dsl/base/text_file.hpp"
 #include "dsl/base/wording.hpp"
 
 namespace meshard {

@@ -35,7 +35,7 @@ constexpr bool computes(DType dtype) { return dtype <= DType::F64; }
 constexpr bool is_float(DType dtype) { return dtype >= DType::F16 && dtype <= DType::F64; }
 
 // f16 and bf16 compute as f32.
-constexpr DType widened(DType dtype) {
+constexpr DType compute_dtype(DType dtype) {
   return dtype == DType::F16 || dtype == DType::BF16 ? DType::F32 : dtype;
 }
 

@@ -2,18 +2,15 @@
 #include <algorithm>
 #include <map>
 
-#include <fmt/core.h>
-
 #include "dsl/base/checked.hpp"
-#include "dsl/base/wording.hpp"
+#include "dsl/base/limits.hpp"
+#include "dsl/transfer/move_count.hpp"
 #include "dsl/transfer/rounds.hpp"
 #include "dsl/transfer/router.hpp"
 #include "dsl/transfer/transfer.hpp"
 
 namespace meshard {
 namespace {
-
-constexpr std::int64_t kMoves = 5'000'000;  // an all-to-all among 2,048 devices fits
 
 // Cuts a sequence of boxes, `total` elements in all, into one even run for each of some seats.
 class Dealer {
@@ -81,8 +78,9 @@ class Scheduler {
   }
 
   std::vector<Move> schedule() {
-    refuse_early();
-    refuse_large_folds();
+    // Counting refuses most transfers that are too large before any memory is spent on them.
+    if (from_.mode != Mode::Replica || std::ssize(source_.seats) * std::ssize(target_.seats) > limits::kMoves)
+      least_moves(router_);
     for (const int cell : numbers_of(target_.cells)) fill_cell(cell);
     for (const int team : numbers_of(source_.teams))
       serve(std::move(asked_of_team_[team]), source_.teams[team].seats, team);
@@ -99,51 +97,13 @@ class Scheduler {
     return intersect(source_.boxes[source_cell], target_.boxes[target_cell]).value_or(Box{});
   }
 
-  static void check_count(std::int64_t moves) {
-    if (moves <= kMoves) return;
-    bad_input(
-        fmt::format("this transfer has more than {}, too many to list or run", counted(kMoves, "piece")),
-        "use fewer devices; planning alone has no such limit");
-  }
-
-  // Each region takes a move for every part, and one for every further replica of the target. Counting
-  // those refuses most transfers that are too large before any memory is spent on them.
-  void refuse_early() const {
-    if (std::ssize(source_.seats) * std::ssize(target_.seats) <= kMoves) return;
-    const BoxTree tree(source_.boxes);
-    std::int64_t moves = 0;
-    for (const int cell : numbers_of(target_.cells)) {
-      const int replicas = target_.teams[target_.cells[cell].teams.first].seats.size();
-      for (const int held : tree.overlapping(target_.boxes[cell]))
-        moves += source_.cells[held].teams.size() + replicas - 1;
-      check_count(moves);
-    }
-  }
-
-  // Each owner fetches every part of its share and passes the fold to every other replica, so an all-reduce
-  // grows with the square of its group.
-  void refuse_large_folds() {
-    if (from_.mode == Mode::Replica) return;
-    std::int64_t moves = 0;
-    for (const int cell : numbers_of(target_.cells)) {
-      router_.visit_near(cell, [&](const RegionRoute& route) {
-        if (route.copied_to) return;
-        for (const Owner& owner : route.owners) {
-          if (owner.share > 0)
-            moves += route.pooled + target_.teams[target_.team_of(owner.seat)].seats.size() - 1;
-        }
-      });
-      check_count(moves);
-    }
-  }
-
   void add(DraftMove draft) {
-    check_count(std::ssize(drafts_) + 1);
+    check_move_count(std::ssize(drafts_) + 1);
     drafts_.push_back(std::move(draft));
   }
 
   void ask(std::vector<Fetch>& queue, Fetch fetch) {
-    check_count(++fetch_count_);
+    check_move_count(++fetch_count_);
     queue.push_back(std::move(fetch));
   }
 
@@ -198,7 +158,7 @@ class Scheduler {
   }
 
   void expect(int crew, Arrival arrival) {
-    check_count(++arrival_count_);
+    check_move_count(++arrival_count_);
     arrivals_[crew].push_back(std::move(arrival));
   }
 

@@ -6,7 +6,7 @@
 #include <dlfcn.h>
 
 #include "dsl/base/error.hpp"
-#include "runtime/cpu/host.hpp"
+#include "runtime/cpu/isa.hpp"
 
 namespace meshard::cpu {
 namespace {

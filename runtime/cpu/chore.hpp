@@ -24,7 +24,4 @@ std::vector<Chore> chores_of(const kernel::Gemm& gemm, std::byte* arena, int thr
 std::vector<Chore> chores_of(const kernel::Take& take, std::byte* arena);
 std::vector<Chore> chores_of(const kernel::Generate& generate, std::byte* arena);
 
-// The calling thread's working memory, aligned to a cache line; valid until it asks again.
-std::byte* thread_scratch(std::int64_t bytes);
-
 }  // namespace meshard::cpu

@@ -13,8 +13,9 @@
 #include "dsl/base/checked.hpp"
 #include "dsl/base/wording.hpp"
 #include "runtime/cpu/blis.hpp"
-#include "runtime/cpu/host.hpp"
+#include "runtime/cpu/isa.hpp"
 #include "runtime/cpu/pool.hpp"
+#include "runtime/host.hpp"
 
 namespace meshard {
 namespace cpu {
@@ -239,9 +240,9 @@ std::unique_ptr<Backend> open_cpu_backend(const BackendOptions& options) {
 
 BackendInfo describe_cpu_backend() {
   BackendInfo info{.name = "cpu"};
-  const std::string threads = counted(cpu::usable_threads(), "thread");
-  info.devices.push_back({cpu::processor_name(), cpu::available_memory(),
-                          fmt::format("{}, {}", threads, cpu::isa_name(cpu::host_isa()))});
+  const std::string threads = counted(usable_threads(), "thread");
+  info.devices.push_back(
+      {processor_name(), available_memory(), fmt::format("{}, {}", threads, cpu::isa_name(cpu::host_isa()))});
   try {
     info.versions = "BLIS " + cpu::load_blis();
   } catch (const Error& error) {

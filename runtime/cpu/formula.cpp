@@ -4,6 +4,7 @@
 #include <array>
 
 #include "dsl/base/checked.hpp"
+#include "runtime/cpu/scratch.hpp"
 #include "runtime/lower/strides.hpp"
 #include "runtime/scalar_ops.hpp"
 
@@ -15,7 +16,7 @@ class Compiler {
   Formula finish(std::span<const Instruction> expression, bool widen) && {
     for (const Instruction& instruction : expression) line_of_.push_back(translate(instruction));
     const int last = line_of_.back();
-    const DType dtype = widen ? widened(dtype_of(last)) : dtype_of(last);
+    const DType dtype = widen ? compute_dtype(dtype_of(last)) : dtype_of(last);
     // The result must be the last line, even where a conversion that changes nothing was dropped.
     if (dtype != dtype_of(last) || last + 1 != std::ssize(formula_.lines)) convert(last, dtype);
     assign_slots();
@@ -39,7 +40,7 @@ class Compiler {
 
   int widen(int line) {
     if (wide_[line] < 0) {
-      const int wide = as(line, widened(dtype_of(line)));
+      const int wide = as(line, compute_dtype(dtype_of(line)));
       wide_[line] = wide;
     }
     return wide_[line];
@@ -65,7 +66,7 @@ class Compiler {
     }
     for (int& argument : arguments) argument = widen(argument);
     const Loop loop = op_loop(instruction.op, dtype_of(arguments[0]));
-    return as(add({.dtype = widened(dtype), .loop = loop, .arguments = arguments}), dtype);
+    return as(add({.dtype = compute_dtype(dtype), .loop = loop, .arguments = arguments}), dtype);
   }
 
   // A constant keeps its slot for good; any other value gives it up after its last use.

@@ -4,6 +4,7 @@
 #include "dsl/base/checked.hpp"
 #include "runtime/cpu/blis.hpp"
 #include "runtime/cpu/isa_dispatch.hpp"
+#include "runtime/cpu/scratch.hpp"
 #include "runtime/cpu/tiles.hpp"
 #include "runtime/scalar_ops.hpp"
 
@@ -128,7 +129,7 @@ void multiply_tile(const Product& product, DType dtype, std::byte* arena, Extent
                             .small = multiply_adds({product.m, product.n}, product.k) <= kSmallProduct};
   if (!is_float(dtype)) {
     multiply_integers(dtype, part);
-  } else if (widened(dtype) != dtype) {
+  } else if (compute_dtype(dtype) != dtype) {
     multiply_halves(dtype, part);
   } else {
     blis_multiply(dtype, part);

@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "dsl/base/error.hpp"
-#include "runtime/cpu/host.hpp"
+#include "runtime/cpu/isa.hpp"
 #include "runtime/cpu/loops.hpp"
 
 // Iterations are independent even where the output is also an operand.
@@ -61,7 +61,7 @@ Loop best_loop() {
 // Calls `use` with a value of the type that a dtype computes in.
 template <class Use>
 auto with_type(DType dtype, const Use& use) {
-  switch (widened(dtype)) {
+  switch (compute_dtype(dtype)) {
     case DType::Pred:
       return use(bool{});
     case DType::S8:

@@ -13,7 +13,7 @@ namespace meshard::cpu {
 // out[i] = f(a[i], b[i], c[i]), with the operands that f has. `out` may be an operand of its own width.
 using Loop = void (*)(void* out, const void* a, const void* b, const void* c, std::int64_t count);
 
-// Negate to GreaterEqual, on operands of a widened dtype. Selections and conversions take any.
+// Negate to GreaterEqual, on operands of a compute_dtype. Selections and conversions take any.
 Loop op_loop(ScalarOp op, DType dtype);
 Loop select_loop(DType dtype);
 Loop convert_loop(DType from, DType to);
@@ -23,7 +23,7 @@ struct FoldLoops {
   Loop each = nullptr;       // out[i] = fold(out[i], a[i])
   Loop all = nullptr;        // out[0] = fold(out[0], a[0], a[1], ...)
 };
-// On elements of a widened dtype.
+// On elements of a compute_dtype.
 FoldLoops fold_loops(Mode fold, DType dtype);
 
 }  // namespace meshard::cpu

@@ -23,7 +23,7 @@ class Fold {
         arena_(arena),
         fold_(map.fold),
         dtype_(map.expression.back().dtype),
-        loops_(fold_loops(map.fold, widened(dtype_))),
+        loops_(fold_loops(map.fold, compute_dtype(dtype_))),
         shape_(task.shape),
         to_(in_bytes(task.to, byte_width(dtype_))) {
     if (shape_.empty()) {
@@ -154,7 +154,7 @@ class Fold {
 
   void fold_block(Evaluator& evaluator, std::span<Cursor> cursors, Extent block, bool across,
                   std::byte* totals) const {
-    const int width = byte_width(widened(dtype_));
+    const int width = byte_width(compute_dtype(dtype_));
     const std::int64_t rows = rows_per_tile(block.cols, kTileSize);
     for (std::int64_t row = 0; row < block.rows; row += rows) {
       for (std::int64_t col = 0; col < block.cols; col += kTileSize) {

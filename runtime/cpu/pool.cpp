@@ -191,13 +191,4 @@ std::int64_t Pool::run(std::span<const Job> jobs, const Reporter& report) {
   return run.result();
 }
 
-std::byte* thread_scratch(std::int64_t bytes) {
-  struct alignas(kBufferAlignment) Line {
-    std::byte first;
-  };
-  static thread_local std::vector<Line> lines;
-  lines.resize(std::max<std::size_t>(lines.size(), bytes / sizeof(Line) + 1));
-  return reinterpret_cast<std::byte*>(lines.data());
-}
-
 }  // namespace meshard::cpu

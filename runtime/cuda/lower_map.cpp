@@ -165,7 +165,7 @@ void lower_pass(const Pass& pass, Lowering& lowering) {
   threads = std::min(threads, power_of_two_above(busiest));
   if (pass.may_split) split_among_blocks(deals, threads, lowering.gpu);
 
-  const DType partial_dtype = widened(dtype);
+  const DType partial_dtype = compute_dtype(dtype);
   kernel::Map second{
       {{.kind = Instruction::Kind::Read, .dtype = partial_dtype, .arguments = {0}}}, map.fold, {}};
   std::int64_t scratch_used = 0;

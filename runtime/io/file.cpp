@@ -114,10 +114,6 @@ bool leads_outside(std::string_view name) {
   return (!name.empty() && path[1] == '/') || path.find("/../") != std::string::npos;
 }
 
-Descriptor::~Descriptor() {
-  if (number_ >= 0) ::close(number_);
-}
-
 FileReader::FileReader(const std::string& path) : descriptor_(open_to_read(path)) {
   if (descriptor_.number() < 0) {
     const int code = errno;

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "dsl/base/descriptor.hpp"
 #include "dsl/base/quoting.hpp"
 
 namespace meshard {
@@ -31,23 +32,6 @@ std::string folder_of(const std::string& path);
 
 // Whether a name, taken as a path, is absolute or climbs with "..".
 bool leads_outside(std::string_view name);
-
-class Descriptor {
- public:
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(other.release()) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor();
-
-  [[nodiscard]] int number() const { return number_; }
-  int release() { return std::exchange(number_, -1); }
-
- private:
-  int number_;
-};
 
 // A file as it was when its header was read. It holds no descriptor, as a checkpoint may have thousands.
 struct FileVersion {

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "dsl/base/sorting.hpp"
+#include "runtime/host.hpp"
 #include "runtime/io/chunked_array.hpp"
 #include "runtime/io/runs.hpp"
 
@@ -117,11 +118,10 @@ std::span<const std::byte> read_block(const Block& block, std::vector<std::byte>
 class Loader::Pool {
  public:
   explicit Pool(LoaderOptions options) : options_(options) {
-    constexpr unsigned kMostThreads = 8;
-    if (options_.threads <= 0) {
-      options_.threads = static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 2U, kMostThreads));
-    }
+    constexpr int kMostThreads = 8;
+    if (options_.threads <= 0) options_.threads = std::clamp(usable_threads(), 2, kMostThreads);
   }
+
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
 

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "dsl/base/error.hpp"
+#include "runtime/host.hpp"
 
 namespace meshard {
 namespace {
@@ -49,9 +50,7 @@ void release_signals() {
 
 // Made once the folder is locked. It names the host, because on a shared disk other hosts may not see locks.
 std::string owner_mark(const std::string& staging) {
-  std::array<char, 65> host{};
-  gethostname(host.data(), host.size() - 1);
-  return fmt::format("{}/owner-{}", staging, host.data());
+  return fmt::format("{}/owner-{}", staging, host_name().data());
 }
 
 // Holds no descriptor if another process has the lock.

@@ -1,82 +1,12 @@
 #include <algorithm>
 #include <array>
-#include <numeric>
-#include <set>
 
-#include "dsl/base/checked.hpp"
-#include "dsl/layout/processes.hpp"
 #include "runtime/host_source.hpp"
 #include "runtime/lower/lowering.hpp"
 #include "runtime/lower/strides.hpp"
 
 namespace meshard {
 namespace {
-
-// Decides which chunks share a buffer. Arrays with one layout and shape mostly have one map, too.
-class Sharing {
- public:
-  Sharing(const Residence& residence, bool isolate) : residence_(residence), isolate_(isolate) {}
-
-  // The transfer planner may deal partial values differently when it sees fewer chunks, so the target of
-  // such a transfer shares nothing: results must not depend on where devices live.
-  PlacedArray place(const Array& array, const Step& maker) {
-    PlacedArray placed{.map = index_map_of(array.layout, array.type.shape)};
-    const bool deals_parts =
-        placed.map->mode != Mode::Replica && std::holds_alternative<step::Transfer>(maker.action);
-    const bool shares = !isolate_ && !deals_parts;
-    constexpr std::size_t kRemembered = 256;
-    if (known_.size() > kRemembered) known_.clear();
-    std::shared_ptr<const std::vector<int>>& keepers = known_[{placed.map, shares}];
-    if (!keepers) keepers = std::make_shared<const std::vector<int>>(find_keepers(*placed.map, shares));
-    placed.keepers = keepers;
-    return placed;
-  }
-
- private:
-  [[nodiscard]] std::vector<int> find_keepers(const IndexMap& map, bool shares) const {
-    std::vector<int> keepers(map.size());
-    std::iota(keepers.begin(), keepers.end(), 0);
-    if (!shares) return keepers;
-    const auto before = [&](int a, int b) {
-      const std::pair place_a(residence_.physical[map.devices[a]], map.parts[a]);
-      const std::pair place_b(residence_.physical[map.devices[b]], map.parts[b]);
-      return place_a != place_b ? place_a < place_b
-                                : std::ranges::lexicographical_compare(map.box(a), map.box(b));
-    };
-    std::set<int, decltype(before)> seen(before);
-    for (int& keeper : keepers) keeper = *seen.insert(keeper).first;
-    return keepers;
-  }
-
-  const Residence& residence_;
-  bool isolate_;
-  std::map<std::pair<std::shared_ptr<const IndexMap>, bool>, std::shared_ptr<const std::vector<int>>> known_;
-};
-
-// Calls visit(chunk, bytes) for the local chunks that have buffers of their own.
-template <class Visit>
-void for_each_kept(const PlacedArray& placed, DType dtype, const Residence& residence, const Visit& visit) {
-  for (int chunk = 0; chunk < placed.map->size(); ++chunk) {
-    if ((*placed.keepers)[chunk] != chunk || !residence.has(placed.map->devices[chunk])) continue;
-    if (const std::int64_t size = volume(placed.map->box(chunk)); size > 0)
-      visit(chunk, size * byte_width(dtype));
-  }
-}
-
-// For each step, the arrays whose buffers are free once it has run.
-std::vector<std::vector<ArrayId>> endings(const Plan& plan) {
-  std::vector<bool> outlives(plan.arrays.size());
-  for (const std::vector<ArrayId>* kept : {&plan.inputs, &plan.outputs, &plan.probes}) {
-    for (const ArrayId array : *kept) outlives[plan.arrays[array].storage] = true;
-  }
-  std::vector<std::vector<ArrayId>> ended(plan.steps.size());
-  for (int number = 0; number < std::ssize(plan.steps); ++number) {
-    const ArrayId made = plan.steps[number].result;
-    if (plan.arrays[made].storage != made || outlives[made]) continue;
-    ended.at(std::max(number, plan.arrays[made].last_use)).push_back(made);
-  }
-  return ended;
-}
 
 class PlanLowering {
  public:
@@ -208,63 +138,9 @@ void Lowering::add_copy(int device, Queue queue, kernel::Copy copy, const Access
   recorder.add({.kernel = std::move(copy), .device = device, .queue = queue}, accesses);
 }
 
-std::vector<MeshPtr> meshes_of(const Graph& graph, const Plan& plan) {
-  std::vector<MeshPtr> meshes = graph.meshes;
-  std::set<MeshPtr> seen(meshes.begin(), meshes.end());
-  for (const Array& array : plan.arrays) {
-    if (seen.insert(array.layout.mesh).second) meshes.push_back(array.layout.mesh);
-  }
-  return meshes;
-}
-
-Residence settle(std::span<const MeshPtr> meshes, std::vector<int> device_processes, int rank) {
-  const std::vector<int> owners = deal_devices(meshes, device_processes.back() + 1);
-  std::vector<std::int64_t> owned(device_processes.back() + 1);
-  for (const int owner : owners) {
-    if (owner >= 0) ++owned[owner];
-  }
-  Residence residence{.physical = owners, .processes = std::move(device_processes), .rank = rank};
-  std::vector<std::int64_t> dealt(owned.size());
-  for (int& place : residence.physical) {
-    if (place < 0) continue;
-    const int owner = place;
-    const auto own = std::ranges::equal_range(residence.processes, owner);
-    const std::int64_t used = std::min<std::int64_t>(std::ssize(own), owned[owner]);
-    place =
-        static_cast<int>((own.begin() - residence.processes.begin()) + dealt[owner]++ * used / owned[owner]);
-  }
-  return residence;
-}
-
 bool generates_on_device(const Source& source, const Array& array) {
   return source.kind != Source::Kind::File && source.kind != Source::Kind::Literal &&
          computes(array.type.dtype) && array.layout.mode() == Mode::Replica;
-}
-
-std::vector<std::int64_t> least_arena_bytes(const Plan& plan, const Residence& residence,
-                                            const LoweringOptions& options) {
-  Sharing sharing(residence, options.isolate);
-  const std::vector<std::vector<ArrayId>> ended = endings(plan);
-  std::vector<std::int64_t> live(residence.processes.size());
-  std::vector<std::int64_t> peak = live;
-  std::map<ArrayId, std::vector<std::int64_t>> held;
-  for (std::size_t number = 0; number < plan.steps.size(); ++number) {
-    const Step& step = plan.steps[number];
-    if (const Array& array = plan.arrays[step.result]; array.storage == step.result) {
-      const PlacedArray placed = sharing.place(array, step);
-      std::vector<std::int64_t>& own = held[step.result] = std::vector<std::int64_t>(live.size());
-      for_each_kept(placed, array.type.dtype, residence, [&](int chunk, std::int64_t bytes) {
-        const int device = residence.physical[placed.map->devices[chunk]];
-        live[device] = checked_add(live[device], bytes);
-        own[device] += bytes;
-        peak[device] = std::max(peak[device], live[device]);
-      });
-    }
-    for (const ArrayId array : ended[number]) {
-      std::ranges::transform(live, held.extract(array).mapped(), live.begin(), std::minus<>());
-    }
-  }
-  return peak;
 }
 
 Lowered lower(const Plan& plan, std::span<const Source* const> generated, const Residence& residence,

@@ -12,23 +12,6 @@
 namespace meshard {
 namespace {
 
-// The chunks that have buffers of their own, and their numbers in the full map.
-struct Distinct {
-  IndexMap map;
-  std::vector<int> chunks;
-};
-
-Distinct distinct_chunks(const PlacedArray& placed, bool drop_copies) {
-  const IndexMap& all = *placed.map;
-  Distinct distinct{.map = {.rank = all.rank, .mode = all.mode}};
-  for (int chunk = 0; chunk < all.size(); ++chunk) {
-    if (drop_copies && (*placed.keepers)[chunk] != chunk) continue;
-    distinct.map.add(all.devices[chunk], all.box(chunk), all.parts[chunk]);
-    distinct.chunks.push_back(chunk);
-  }
-  return distinct;
-}
-
 // Copies whose boxes are disjoint, and so can share a launch.
 struct Layer {
   std::vector<BoxCopy> copies;
@@ -83,17 +66,12 @@ class TransferLowering {
     BufferId sent = kNoBuffer, received = kNoBuffer;
   };
 
-  // Shared buffers are filled once, from what their physical device already has if possible. Which copies
-  // are dropped must not change how partial values are grouped, or results would depend on it.
   [[nodiscard]] std::vector<Move> moves() const {
-    const bool shares = !lowering_.options.isolate && to_.mode == Mode::Replica;
-    const bool one_chunk_each = lowering_.plan.arrays[source_].layout.is_spec();
-    const Distinct from =
-        distinct_chunks(lowering_.arrays[source_], shares && (from_.mode == Mode::Replica || one_chunk_each));
-    const Distinct to = distinct_chunks(lowering_.arrays[target_], shares);
-    std::vector<int> hosts = lowering_.options.hosts;
-    if (hosts.empty() && shares) hosts = lowering_.residence.physical;
+    const auto [from, to, hosts] =
+        transfer_ends(lowering_.plan.arrays[source_].layout, lowering_.arrays[source_],
+                      lowering_.arrays[target_], lowering_.residence, lowering_.options);
     std::vector<Move> moves = schedule_moves(from.map, to.map, hosts);
+
     for (Move& move : moves) {
       move.to = to.chunks[move.to];
       for (int& chunk : move.from) chunk = (move.forwarded ? to : from).chunks[chunk];

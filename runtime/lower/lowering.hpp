@@ -6,18 +6,13 @@
 #include <vector>
 
 #include "runtime/lower/lower.hpp"
+#include "runtime/lower/sharing.hpp"
 
 namespace meshard {
 
 // Small chunks are batched into launches of about this many elements. Large ones get a launch each, so that
 // each is usable as soon as it is made.
 constexpr std::int64_t kBatchElements = std::int64_t{1} << 18;
-
-struct PlacedArray {
-  std::shared_ptr<const IndexMap> map;
-  std::shared_ptr<const std::vector<int>> keepers;  // by chunk: the first one that has the same buffer
-  std::vector<BufferId> buffers;                    // by chunk; none where it is empty or not local
-};
 
 // Chunks on one physical device that have buffers of their own.
 struct Batch {

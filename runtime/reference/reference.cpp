@@ -223,7 +223,7 @@ bool Reference::is_conclusive(ValueId value) const {
   return reference::Judge(values_->tensors[value]).is_conclusive();
 }
 
-std::int64_t Reference::peak_bytes(const Graph& graph) {
+std::int64_t Reference::peak_bytes(const Graph& graph, std::int64_t reading_bytes) {
   std::vector<int> last = last_uses(graph);
   std::vector<double> sizes(graph.nodes.size());
   std::vector<bool> is_exact(graph.nodes.size());
@@ -252,6 +252,7 @@ std::int64_t Reference::peak_bytes(const Graph& graph) {
       if (last[operand] == value) live -= std::exchange(sizes[operand], 0);
     }
   }
+  peak = std::max(peak, live + static_cast<double>(reading_bytes));
   return static_cast<std::int64_t>(std::min(peak, 0x1p61));
 }
 

@@ -33,8 +33,8 @@ class Reference {
   // little.
   [[nodiscard]] bool is_conclusive(ValueId value) const;
 
-  // The most memory that the constructor needs, for refusing a run before it starts.
-  static std::int64_t peak_bytes(const Graph& graph);
+  // The most memory that it needs, where reading an input or comparing an array takes `reading_bytes`.
+  static std::int64_t peak_bytes(const Graph& graph, std::int64_t reading_bytes = 0);
 
  private:
   struct Values;

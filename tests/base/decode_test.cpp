@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "dsl/base/text_file.hpp"
 #include "tests/catch.hpp"
 
 using namespace meshard;

@@ -7,7 +7,7 @@
 
 #include "dsl/base/checked.hpp"
 #include "runtime/cpu/blis.hpp"
-#include "runtime/cpu/host.hpp"
+#include "runtime/host.hpp"
 
 namespace meshard::cpu {
 namespace {

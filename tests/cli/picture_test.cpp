@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "cli/layout_report.hpp"
+#include "cli/grid.hpp"
 #include "cli/terminal.hpp"
 #include "dsl/base/text.hpp"
 #include "dsl/notation/notation.hpp"

@@ -1,4 +1,4 @@
-#include "runtime/cpu/host.hpp"
+#include "runtime/host.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -12,7 +12,7 @@
 
 #include "dsl/base/checked.hpp"
 
-namespace meshard::cpu {
+namespace meshard {
 namespace {
 
 // What follows `key` on the first line of a kernel file that starts with it.
@@ -34,19 +34,19 @@ std::optional<std::int64_t> number(const std::optional<std::string>& text) {
 }
 
 // This process's cgroup and all above it, of version 2 and of version 1's `controller`: each one limits it.
-std::vector<std::string> cgroup_folders(const std::string& controller) {
+std::vector<std::string> cgroup_folders(const std::string& controller, const std::string& root = {}) {
   std::vector<std::string> folders;
-  std::ifstream file("/proc/self/cgroup");
+  std::ifstream file(root + "/proc/self/cgroup");
   for (std::string line; std::getline(file, line);) {
     const std::size_t names = line.find(':') + 1;
     const std::size_t colon = line.find(':', names);
     if (colon == std::string::npos) continue;
     const std::string listed = "," + line.substr(names, colon - names) + ",";
     if (listed != ",," && listed.find("," + controller + ",") == std::string::npos) continue;
-    const std::string root = listed == ",," ? "/sys/fs/cgroup" : "/sys/fs/cgroup/" + controller;
+    const std::string mount = root + (listed == ",," ? "/sys/fs/cgroup" : "/sys/fs/cgroup/" + controller);
     const std::string path = line.substr(colon + 1) + "/";
     for (std::size_t slash = 0; slash != std::string::npos; slash = path.find('/', slash + 1)) {
-      folders.push_back(root + path.substr(0, slash + 1));
+      folders.push_back(mount + path.substr(0, slash + 1));
     }
   }
   return folders;
@@ -82,38 +82,12 @@ std::optional<std::int64_t> left_under_ulimit(int resource, std::string_view usa
          1024 * number(field("/proc/self/status", usage)).value_or(0);
 }
 
-Isa widest_isa() {
-#ifdef __x86_64__
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::Baseline;
-  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  return avx512 ? Isa::Avx512 : Isa::Avx2;
-#else
-  return Isa::Baseline;
-#endif
-}
-
 }  // namespace
 
-Isa host_isa() {
-  static const Isa isa = [] {
-    const char* const set = std::getenv("MESHARD_ISA");
-    const std::string_view asked = set != nullptr ? set : "";
-    if (asked == "baseline") return Isa::Baseline;
-    return std::min(widest_isa(), asked == "avx2" ? Isa::Avx2 : Isa::Avx512);
-  }();
-  return isa;
-}
-
-std::string_view isa_name(Isa isa) {
-  if (isa != Isa::Baseline) return isa == Isa::Avx2 ? "AVX2" : "AVX-512";
-#if defined(__x86_64__)
-  return "SSE2";
-#elif defined(__aarch64__)
-  return "NEON";
-#else
-  return "scalar";
-#endif
+HostName host_name() {
+  HostName name{};
+  gethostname(name.data(), name.size() - 1);
+  return name;
 }
 
 std::string processor_name() { return field("/proc/cpuinfo", "model name\t: ").value_or("CPU"); }
@@ -128,16 +102,19 @@ int usable_threads() {
   return static_cast<int>(std::max<std::int64_t>(cores, 1));
 }
 
-std::int64_t available_memory() {
-  const std::optional<std::int64_t> free_kib = number(field("/proc/meminfo", "MemAvailable:"));
+std::int64_t resident_memory_left(const std::string& root) {
+  const std::optional<std::int64_t> free_kib = number(field(root + "/proc/meminfo", "MemAvailable:"));
   std::int64_t bytes = free_kib ? 1024 * *free_kib : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  const auto within = [&](std::optional<std::int64_t> limit) {
-    bytes = std::min(bytes, limit.value_or(bytes));
-  };
-  for (const std::string& folder : cgroup_folders("memory")) within(left_in_cgroup(folder));
-  within(left_under_ulimit(RLIMIT_AS, "VmSize:"));
-  within(left_under_ulimit(RLIMIT_DATA, "VmData:"));
+  for (const std::string& folder : cgroup_folders("memory", root))
+    bytes = std::min(bytes, left_in_cgroup(folder).value_or(bytes));
   return std::max<std::int64_t>(bytes, 0);
 }
 
-}  // namespace meshard::cpu
+std::int64_t available_memory() {
+  const std::int64_t resident = resident_memory_left();
+  const std::int64_t least = std::min({resident, left_under_ulimit(RLIMIT_AS, "VmSize:").value_or(resident),
+                                       left_under_ulimit(RLIMIT_DATA, "VmData:").value_or(resident)});
+  return std::max<std::int64_t>(least, 0);
+}
+
+}  // namespace meshard

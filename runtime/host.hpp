@@ -1,0 +1,27 @@
+// What this process may use of the machine that it runs on.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+namespace meshard {
+
+// Of fixed size, so that processes can exchange it. It ends in a zero.
+using HostName = std::array<char, 72>;
+HostName host_name();
+
+std::string processor_name();
+
+// The cores of the affinity mask, within the cgroup's quota.
+int usable_threads();
+
+// The least of what the system has available and what each cgroup above this process has left. A process that
+// fills more is killed. `root` goes before /proc and /sys.
+std::int64_t resident_memory_left(const std::string& root = {});
+
+// The same, within what `ulimit -v` and `-d` allow. Those count memory from when it is mapped, and fail the
+// call.
+std::int64_t available_memory();
+
+}  // namespace meshard
