@@ -1,5 +1,8 @@
 #include "dsl/explain/scanner.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include "dsl/base/decode.hpp"
 
 namespace meshard {
@@ -17,6 +20,18 @@ std::string_view utf16_mark_for(std::string_view start) {
   };
   if (start.starts_with(kLittleEndian) || zero_halves(1)) return kLittleEndian;
   return start.starts_with(kBigEndian) || zero_halves(0) ? kBigEndian : std::string_view{};
+}
+
+// Makes one line of the first `count`.
+void join_first_lines(Sightings& sightings, std::int64_t count) {
+  const auto renumber = [&](std::int64_t& line) { line -= std::clamp<std::int64_t>(line - 1, 0, count - 1); };
+  renumber(sightings.lines);
+  for (SeenWarning& warning : sightings.warnings) renumber(warning.first_line);
+  for (SeenModule& module : sightings.modules) {
+    renumber(module.first_line);
+    for (SeenValue& value : module.values) renumber(value.first_line);
+    for (SeenCollective& collective : module.collectives) renumber(collective.first_line);
+  }
 }
 
 }  // namespace
@@ -65,7 +80,8 @@ void Scanner::split_lines(std::string_view text) {
     unfinished_line_.clear();
     start = end + 1;
     after_return_ = end == next_return;
-    after_newline_ = !after_return_;
+    if (!after_return_ && !lines_before_newline_) lines_before_newline_ = tally_.line();
+    starts_line_ = !after_return_ || !lines_before_newline_;
     if (after_return_) {
       next_return = text.find('\r', start);
     } else {
@@ -79,8 +95,7 @@ void Scanner::split_lines(std::string_view text) {
 }
 
 void Scanner::read_line(std::string_view line) {
-  if (after_newline_) tally_.next_line();
-  after_newline_ = false;
+  if (std::exchange(starts_line_, false)) tally_.next_line();
   std::string plain;
   // These bytes start every non-breaking space and curly quote.
   if (line.find('\xC2') != kNowhere || line.find("\xE2\x80") != kNowhere) line = plain = straighten(line);
@@ -94,7 +109,9 @@ Sightings Scanner::finish() {
   if (!unfinished_line_.empty()) read_line(unfinished_line_);
   warnings_.flush();
   modules_.flush();
-  return tally_.finish();
+  Sightings sightings = tally_.finish();
+  join_first_lines(sightings, lines_before_newline_.value_or(1));
+  return sightings;
 }
 
 }  // namespace meshard

@@ -1,6 +1,7 @@
 // Reads a log or a dump block by block, in bounded memory.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -33,7 +34,10 @@ class Scanner {
   std::string undecoded_;
   std::string unfinished_line_;
   bool after_return_ = false;
-  bool after_newline_ = true;  // only that starts a numbered line, as in grep -n: progress bars end in CR
+  bool starts_line_ = true;
+  // Progress bars end in CR, which ends no line for grep -n or an editor, unless the log has no LF at all. So
+  // CRs count until the first LF, and the lines that they made are taken back at the end.
+  std::optional<std::int64_t> lines_before_newline_;
 };
 
 }  // namespace meshard

@@ -123,6 +123,18 @@ TEST_CASE("a progress bar before a warning neither hides it nor shifts its line"
   CHECK(seen.warnings[0].first_line == 2);
 }
 
+TEST_CASE("CR ends a line only in a log without LF") {
+  std::string log =
+      "10%\r20%\r" + newest_warning() + "\n%r = f32[4] all-reduce(%p), replica_groups={{0,1}}\n";
+  const auto lines = [&](std::size_t block) {
+    const Sightings seen = scan(log, block);
+    return Shape{seen.warnings.at(0).first_line, seen.modules.at(0).collectives.at(0).first_line, seen.lines};
+  };
+  for (const std::size_t block : {1, 4096}) CHECK(lines(block) == Shape{1, 3, 3});
+  for (char& c : log) c = c == '\n' ? '\r' : c;
+  for (const std::size_t block : {1, 4096}) CHECK(lines(block) == Shape{3, 5, 5});
+}
+
 TEST_CASE("what a warning does not tell is not guessed") {
   const Finding in_group = only_finding(newest_warning(), "x=4,y=2,z=3");
   CHECK((!in_group.type && !in_group.lower_bound && in_group.fix.empty()));
