@@ -106,6 +106,7 @@ Advice find_fix(const Type& type, const Mesh& mesh, const Sharding& from, const 
   const std::size_t count = std::min(stops.size(), kMostForTwoStops);
   for (std::size_t first = 0; first < count; ++first) {
     for (std::size_t second = 0; second < count; ++second) {
+      if (inbound[first] >= advice.fixed_bytes) continue;
       const std::int64_t to_spare = advice.fixed_bytes - inbound[first] - outbound[second];
       if (to_spare <= 0) continue;
       const std::int64_t between = leg(stops[first], stops[second]);

@@ -72,7 +72,7 @@ void find_costs(Finding& finding, const Pair& pair, std::size_t rank) {
   Layout to = hlo_layout(pair[1], type.shape, finding.mesh);
   if (finding.type) {
     std::int64_t bytes = 0;
-    for (const Phase& phase : name_transfer(type, from, to)) bytes += phase.bytes_moved;
+    for (const Phase& phase : name_transfer(type, from, to)) bytes = checked_add(bytes, phase.bytes_moved);
     finding.lower_bound = bytes;
   }
   const auto is_plain = [](const HloSharding& hlo) {

@@ -49,12 +49,11 @@ std::vector<int> iota_positions(const Shape& reshape, Shape transpose) {
 
 // Empty if the list was left out, wholly or in part.
 std::vector<int> device_list(const XlaText& text) {
+  const std::int64_t count = checked_count(text.dims);
   if (text.cut_short) return {};
   std::vector<int> positions =
       text.reshape.empty() ? device_ids(text.listed) : iota_positions(text.reshape, text.transpose);
-  if (text.dims.empty()) return positions;
-  const std::int64_t count = checked_count(text.dims);
-  if (!positions.empty() && std::ssize(positions) != count) {
+  if (!text.dims.empty() && !positions.empty() && std::ssize(positions) != count) {
     bad_input(fmt::format("[{}] needs {}, but the device list has {}", join(text.dims, ","),
                           counted(count, "device"), positions.size()),
               "paste the whole device list");

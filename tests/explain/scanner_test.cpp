@@ -218,6 +218,14 @@ TEST_CASE("a collective that cannot be read is reported, and never counted as ze
   }
 }
 
+TEST_CASE("the tile counts of a sharding that was cut short are checked too") {
+  for (const std::string tiles : {"0,2", "4294967296,4294967296"}) {
+    const ModuleTables module =
+        only_module("%p = f32[8,8] parameter(0), sharding={devices=[" + tiles + "]...}");
+    CHECK(module.values.at(0).problem.ends_with("has a size of 0 or is too large"));
+  }
+}
+
 TEST_CASE("a partitioned module's types are those of shards") {
   const std::string parameter = "  %p = f32[2,8]{1,0} parameter(0), sharding={devices=[4,2]<=[8]}\n";
   CHECK(only_module("HloModule f\nENTRY %main {\n" + parameter).values.at(0).type == "f32[2,8]");
