@@ -136,7 +136,9 @@ bool ModuleReader::read_header(std::string_view line) {
        equals = find_text(meshes, kDefinition)) {
     const std::string_view before = meshes.substr(0, equals);
     meshes.remove_prefix(equals + kDefinition.size());
-    tally_.add_mesh(before.substr(before.find_last_of("{ ") + 1), bracketed(up_to(meshes, "#")));
+    const std::string_view mesh = bracketed(meshes);
+    tally_.add_mesh(before.substr(before.find_last_of("{ ") + 1), mesh);
+    meshes.remove_prefix(mesh.empty() ? meshes.size() : mesh.size());
   }
   return true;
 }
@@ -163,7 +165,8 @@ void ModuleReader::read_hlo_instruction(std::string_view name, std::string_view 
   // Once a module is partitioned, only its parameters' annotations still mean anything.
   if (tally_.module().partitioned && opcode != "parameter") return;
   const std::string_view sharding = after(rest, "sharding=");
-  if (sharding.empty()) return;
+  // The metadata follows the sharding, and older JAX puts "sharding=" into op names.
+  if (sharding.empty() || mentions(rest.substr(0, rest.size() - sharding.size()), "op_name=")) return;
   const std::string_view whole = sharding.starts_with('{') ? bracketed(sharding) : sdy_attribute(sharding);
   add_values(opcode == "parameter" ? label() : name, type, whole.empty() ? sharding : whole);
 }

@@ -9,6 +9,7 @@
 #include "dsl/base/checked.hpp"
 #include "dsl/base/limits.hpp"
 #include "dsl/base/wording.hpp"
+#include "dsl/notation/literals.hpp"
 
 namespace meshard {
 namespace {
@@ -71,34 +72,18 @@ std::string_view after(std::string_view text, std::string_view word) {
 }
 
 std::string_view bracketed(std::string_view text) {
-  const std::size_t kind = text.empty() ? kNowhere : std::string_view("([{<").find(text.front());
-  if (kind == kNowhere) return {};
-  const char close = std::string_view(")]}>")[kind];
-  int depth = 0;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == text.front()) ++depth;
-    if (text[at] == close && --depth == 0) return text.substr(0, at + 1);
-  }
-  return {};
+  const std::size_t end = text.empty() ? kNowhere : closing_bracket(text, 0);
+  return end == kNowhere ? std::string_view{} : text.substr(0, end + 1);
 }
 
 std::string_view quoted(std::string_view text) {
-  if (text.starts_with("\\\"")) return text.substr(2, std::min(text.find("\\\"", 2), text.size()) - 2);
-  if (!text.starts_with('"')) return {};
-  std::size_t end = text.find('"', 1);
-  while (end != kNowhere && text[end - 1] == '\\') end = text.find('"', end + 1);
-  return text.substr(1, std::min(end, text.size()) - 1);
+  const std::size_t open = text.starts_with('\\') ? 1 : 0;
+  if (!text.substr(open).starts_with('"')) return {};
+  const std::size_t close = closing_quote(text, open);
+  return text.substr(open + 1, close == kNowhere ? close : close - 2 * open - 1);
 }
 
-std::string unescaped(std::string_view name) {
-  std::string plain;
-  plain.reserve(name.size());
-  for (const char c : name) {
-    while ((c == '\'' || c == '"') && plain.ends_with('\\')) plain.pop_back();
-    plain += c;
-  }
-  return plain;
-}
+std::string unescaped(std::string_view name) { return unescape_quotes(without_escapes(name)); }
 
 std::string cause_of(const Error& error) {
   const std::string_view message = error.what();

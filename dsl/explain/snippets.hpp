@@ -25,7 +25,7 @@ std::string_view bracketed(std::string_view text);
 // What stands between the double quotes that start `text`. They may be escaped, as in a JSON log.
 std::string_view quoted(std::string_view text);
 
-// A quoted name as it was written: XLA escapes the quotes in params['w'].
+// A quoted name as it was written: XLA escapes the quotes in params['w'], and a JSON log does so again.
 std::string unescaped(std::string_view name);
 
 // The first line of an error's message, which may go on to point at the place.

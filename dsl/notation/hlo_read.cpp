@@ -8,6 +8,7 @@
 #include "dsl/base/wording.hpp"
 #include "dsl/layout/recognise.hpp"
 #include "dsl/notation/hlo_sharding.hpp"
+#include "dsl/notation/literals.hpp"
 #include "dsl/notation/paste.hpp"
 #include "dsl/notation/reading.hpp"
 #include "dsl/notation/xla_grammar.hpp"
@@ -118,13 +119,7 @@ DeviceGroups in_groups(const std::vector<int>& devices, std::int64_t size) {
 
 // Just past the bracket that closes the one at `open`, or the end of the text.
 std::size_t end_of_brackets(std::string_view text, std::size_t open) {
-  const char closing = text[open] == '{' ? '}' : '>';
-  int depth = 0;
-  for (std::size_t at = open; at < text.size(); ++at) {
-    if (text[at] == text[open]) ++depth;
-    if (text[at] == closing && --depth == 0) return at + 1;
-  }
-  return text.size();
+  return std::min(closing_bracket(text, open), text.size() - 1) + 1;
 }
 
 }  // namespace

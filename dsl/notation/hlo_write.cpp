@@ -4,6 +4,7 @@
 #include "dsl/base/wording.hpp"
 #include "dsl/layout/recognise.hpp"
 #include "dsl/notation/hlo_sharding.hpp"
+#include "dsl/notation/literals.hpp"
 #include "dsl/notation/spelling.hpp"
 
 namespace meshard {
@@ -49,7 +50,7 @@ std::string mesh_form(const Mesh& mesh) {
   std::string text = "mesh[";
   for (const MeshAxis& axis : mesh.axes) {
     if (&axis != mesh.axes.data()) text += ',';
-    text += in_quotes(axis.name, '\'') + "=" + std::to_string(axis.size);
+    text += python_literal(axis.name) + "=" + std::to_string(axis.size);
   }
   return text + "]";
 }
@@ -69,7 +70,7 @@ std::optional<int> sole_holder(const Layout& layout, const Shape& shape) {
 }  // namespace
 
 std::string device_groups_text(const Mesh& mesh, const Axes& axes, DeviceListForm form) {
-  if (form == DeviceListForm::Mesh) return mesh_form(mesh) + " " + axis_set_text(mesh, axes, '\'');
+  if (form == DeviceListForm::Mesh) return mesh_form(mesh) + " " + axis_set_text(mesh, axes, python_literal);
   Axes order = other_axes(mesh, axes);
   order.insert(order.end(), axes.begin(), axes.end());
   const Runs runs = runs_of(mesh, order);
@@ -86,7 +87,7 @@ std::string device_groups_text(const Mesh& mesh, const Axes& axes, DeviceListFor
 std::string hlo_sharding_text(const Mesh& mesh, const Sharding& sharding, DeviceListForm form) {
   if (form == DeviceListForm::Mesh) {
     if (used_axes(sharding).empty()) return "{" + mesh_form(mesh) + ", replicated}";
-    return "{" + mesh_form(mesh) + ", " + dimension_list_text(mesh, sharding, '\'') + "}";
+    return "{" + mesh_form(mesh) + ", " + dimension_list_text(mesh, sharding, python_literal) + "}";
   }
   Shape tiles;
   for (const Axes& axes : sharding.dims) tiles.push_back(tile_count(axes));

@@ -1,7 +1,6 @@
 #include "dsl/notation/paste.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <charconv>
 
@@ -32,26 +31,6 @@ bool ends_with_number(std::string_view text) {
   return start > 0 && start < text.size() && !is_letter(text[start - 1]) && text[start - 1] != '_';
 }
 
-bool first_quote_is_escaped(std::string_view text) {
-  const std::size_t first = text.find_first_of("\\\"'");
-  if (first == std::string_view::npos || text[first] != '\\') return false;
-  const std::string_view rest = text.substr(std::min(text.find_first_not_of('\\', first), text.size()));
-  return rest.starts_with('"') || rest.starts_with('\'') || rest.starts_with("22");
-}
-
-std::string without_escapes(std::string_view text) {
-  std::string plain;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (text.substr(i).starts_with("\\22")) {
-      plain += '"';
-      i += 2;
-    } else {
-      plain += text[i] == '\\' && i + 1 < text.size() ? text[++i] : text[i];
-    }
-  }
-  return plain;
-}
-
 }  // namespace
 
 std::string unwrap_paste(std::string_view text) {
@@ -73,16 +52,6 @@ std::string unwrap_paste(std::string_view text) {
   line.erase(0, line.find_first_not_of(kPadding));
   line.erase(line.find_last_not_of(kPadding) + 1);
   return line;
-}
-
-std::string unescape_quotes(std::string_view text) {
-  std::string plain(text);
-  while (first_quote_is_escaped(plain)) plain = without_escapes(plain);
-  return plain;
-}
-
-std::string unquote(std::string_view literal) {
-  return without_escapes(literal.substr(1, literal.size() - 2));
 }
 
 std::size_t find_word(std::string_view text, std::string_view word) {

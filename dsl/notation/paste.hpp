@@ -1,4 +1,4 @@
-// Text as it arrives from a clipboard: wrapped, escaped, and with other text around it.
+// Text as it arrives from a clipboard: wrapped, and with other text around it.
 #pragma once
 
 #include <cstddef>
@@ -11,12 +11,6 @@ namespace meshard {
 
 // On one line, with straight quotes and no blanks at its ends.
 std::string unwrap_paste(std::string_view text);
-
-// Undoes \" and \22 for as long as the first quote is an escaped one.
-std::string unescape_quotes(std::string_view text);
-
-// The contents of a string literal that still has its quotes.
-std::string unquote(std::string_view literal);
 
 // Where one of `words` first starts that no letter or digit precedes, or npos.
 std::size_t find_word(std::string_view text, std::span<const std::string_view> words);

@@ -8,6 +8,7 @@
 #include "dsl/base/wording.hpp"
 #include "dsl/layout/recognise.hpp"
 #include "dsl/notation/hlo_sharding.hpp"
+#include "dsl/notation/literals.hpp"
 #include "dsl/notation/notation.hpp"
 #include "dsl/notation/paste.hpp"
 #include "dsl/notation/read_mesh.hpp"

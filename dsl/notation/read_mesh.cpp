@@ -10,6 +10,7 @@
 
 #include "dsl/base/limits.hpp"
 #include "dsl/base/wording.hpp"
+#include "dsl/notation/literals.hpp"
 #include "dsl/notation/notation.hpp"
 #include "dsl/notation/paste.hpp"
 #include "dsl/notation/reading.hpp"

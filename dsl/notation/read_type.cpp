@@ -7,6 +7,7 @@
 
 #include "dsl/base/error.hpp"
 #include "dsl/base/wording.hpp"
+#include "dsl/notation/literals.hpp"
 #include "dsl/notation/notation.hpp"
 #include "dsl/notation/paste.hpp"
 #include "dsl/notation/read_terms.hpp"

@@ -22,33 +22,24 @@ ShortText& ShortText::add_slices(BoxView box) {
   return *this;
 }
 
-std::string in_quotes(std::string_view name, char quote) {
-  std::string text(1, quote);
-  for (const char c : name) {
-    if (c == quote || c == '\\') text += '\\';
-    text += c;
-  }
-  return text + quote;
-}
-
 std::string fold_name(Mode mode) {
   std::string name(mode_name(mode));
   for (char& c : name) c = static_cast<char>(std::tolower(c));
   return name;
 }
 
-std::string axis_set_text(const Mesh& mesh, std::span<const Axis> axes, char quote) {
+std::string axis_set_text(const Mesh& mesh, std::span<const Axis> axes, Quoting quote) {
   std::string text = "{";
   for (const Axis& axis : axes) {
     const MeshAxis& whole = mesh.axes[axis.index];
     if (text.size() > 1) text += ", ";
-    text += in_quotes(whole.name, quote);
+    text += quote(whole.name);
     if (axis.size != whole.size) text += fmt::format(":({}){}", axis.pre, axis.size);
   }
   return text + "}";
 }
 
-std::string dimension_list_text(const Mesh& mesh, const Sharding& sharding, char quote) {
+std::string dimension_list_text(const Mesh& mesh, const Sharding& sharding, Quoting quote) {
   std::string text = "[";
   for (const Axes& axes : sharding.dims) {
     if (text.size() > 1) text += ", ";

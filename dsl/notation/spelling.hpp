@@ -34,15 +34,14 @@ class ShortText {
   std::size_t size_ = 0;
 };
 
-// `name` between two `quote`s, with those and backslashes escaped.
-std::string in_quotes(std::string_view name, char quote);
-
 // "sum", "max"
 std::string fold_name(Mode mode);
 
+using Quoting = std::string (*)(std::string_view);
+
 // Shardy's spelling, which HLO's mesh form shares but for the quotes: {"x", "y":(1)2}
-std::string axis_set_text(const Mesh& mesh, std::span<const Axis> axes, char quote);
+std::string axis_set_text(const Mesh& mesh, std::span<const Axis> axes, Quoting quote);
 // [{"x"}, {}], unreduced={"y"}
-std::string dimension_list_text(const Mesh& mesh, const Sharding& sharding, char quote);
+std::string dimension_list_text(const Mesh& mesh, const Sharding& sharding, Quoting quote);
 
 }  // namespace meshard

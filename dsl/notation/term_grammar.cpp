@@ -9,6 +9,7 @@
 
 #include "dsl/base/error.hpp"
 #include "dsl/base/limits.hpp"
+#include "dsl/notation/literals.hpp"
 #include "dsl/notation/paste.hpp"
 #include "dsl/notation/term.hpp"
 

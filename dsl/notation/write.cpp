@@ -2,6 +2,7 @@
 #include "dsl/base/wording.hpp"
 #include "dsl/layout/recognise.hpp"
 #include "dsl/notation/hlo_sharding.hpp"
+#include "dsl/notation/literals.hpp"
 #include "dsl/notation/placements.hpp"
 #include "dsl/notation/spelling.hpp"
 #include "dsl/notation/translation.hpp"
@@ -12,7 +13,7 @@ namespace {
 void append_names(std::string& text, const Mesh& mesh, const Axes& axes) {
   for (const Axis& axis : axes) {
     if (&axis != axes.data()) text += ", ";
-    text += in_quotes(axis_text(mesh, axis), '\'');
+    text += python_literal(axis_text(mesh, axis));
   }
 }
 
@@ -87,7 +88,7 @@ std::optional<std::string> write(const Layout& layout, const std::optional<Shard
       return hlo_text(layout, sharding, shape, DeviceListForm::Mesh);
     case Notation::Sdy:
       if (!sharding) return std::nullopt;
-      return "#sdy.sharding<@mesh, " + dimension_list_text(*layout.mesh, *sharding, '"') + ">";
+      return "#sdy.sharding<@mesh, " + dimension_list_text(*layout.mesh, *sharding, mlir_literal) + ">";
     case Notation::DTensor:
       return dtensor_text(layout, sharding, shape);
     case Notation::IndexMap:

@@ -5,6 +5,7 @@
 #include <tao/pegtl/parse.hpp>
 #include <tao/pegtl/rules.hpp>
 
+#include "dsl/notation/literals.hpp"
 #include "dsl/notation/paste.hpp"
 
 namespace meshard {

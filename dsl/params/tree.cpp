@@ -8,6 +8,7 @@
 
 #include "dsl/base/quoting.hpp"
 #include "dsl/base/wording.hpp"
+#include "dsl/notation/literals.hpp"
 #include "dsl/notation/notation.hpp"
 
 namespace meshard {
@@ -76,8 +77,9 @@ class TreeReader {
     }
     if (const YamlNode* spec = node.find("partition_spec")) {
       parameter.sharding = "P(";
-      for (const std::vector<std::string>& axes : read_axis_lists(*spec)) {
-        parameter.sharding += axes.empty() ? "None, " : "('" + join(axes, "', '") + "'), ";
+      for (std::vector<std::string>& axes : read_axis_lists(*spec)) {
+        std::ranges::transform(axes, axes.begin(), python_literal);
+        parameter.sharding += axes.empty() ? "None, " : "(" + join(axes, ", ") + "), ";
       }
       parameter.sharding += ")";
     }

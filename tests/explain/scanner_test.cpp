@@ -235,3 +235,21 @@ TEST_CASE("a partitioned module's types are those of shards") {
   CHECK(module.values.at(0).spec == "P('x', 'y')");
   CHECK(module.values.at(0).bytes_per_device == 64);
 }
+
+TEST_CASE("quotes, brackets and escapes in names are text") {
+  const ModuleTables mlir = only_module(R"x(
+  sdy.mesh @mesh = <["a>\\"=4, "\C3\A9}"=2]>
+  func.func @main(%arg0: tensor<8x8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"a>\\"}, {"\C3\A9}"}]>} loc("\22w\\"))
+  )x");
+  CHECK(mlir.values.at(0).spec == R"(P('a>\\', 'é}'))");
+  CHECK(mlir.values.at(0).seen.names == std::vector<std::string>{"\"w\\"});
+
+  const ModuleTables hlo = only_module(R"x(
+  HloModule f, frontend_attributes={xla.sdy.meshes={mesh = #sdy.mesh<["#<"=2]>}}
+  p = f32[8] parameter(0), frontend_attributes={xla.sdy.sharding="#sdy.sharding<@mesh, [{\"#<\"}]>"}, metadata={op_name="p[\'\303\251\']"}
+  n = f32[8] negate(p), metadata={op_name="constraint[sharding={replicated}]"}
+  )x");
+  REQUIRE(hlo.values.size() == 1);
+  CHECK(hlo.values[0].spec == "P('#<')");
+  CHECK(hlo.values[0].seen.names == std::vector<std::string>{"p['é']"});
+}

@@ -1,9 +1,11 @@
 // Types, meshes and shardings as other tools print them.
 #include <algorithm>
 
+#include "dsl/base/decode.hpp"
 #include "dsl/base/wording.hpp"
 #include "dsl/notation/notation.hpp"
 #include "dsl/notation/reading.hpp"
+#include "dsl/params/tree.hpp"
 #include "tests/catch.hpp"
 
 using namespace meshard;
@@ -458,4 +460,35 @@ TEST_CASE("one of two shardings lends the other its mesh") {
       read_pair("NamedSharding(mesh=Mesh('x': 2, 'y': 2), spec=P())", "{devices=[4]<=[4]}", {8}, nullptr);
   CHECK(layout_text(named[1].layout, {8}) == "P(('x', 'y'))");
   CHECK_THROWS_WITH(read_pair("P()", "P()", {8}, nullptr), mentions("needs a mesh"));
+}
+
+TEST_CASE("a name stays text in every notation, and is read back") {
+  for (const std::string name : {"a'b", "a\"1", "a\\", "<a", "a>}]", "a\nb", "\x1b[1m", "é\u2028"}) {
+    INFO(name);
+    const MeshPtr mesh = make_mesh({.axes = {{name, 2}, {"y", 2}}});
+    const Layout layout{mesh, {.dims = {{whole_axis(*mesh, 0)}, {}}}};
+    for (const Notation notation : {Notation::Spec, Notation::HloMesh, Notation::Sdy}) {
+      const std::string text = write_layout(layout, kShape, notation).value_or("");
+      INFO(text);
+      CHECK(printable(text) == text);
+      CHECK(read_layout(text, kShape, mesh).sharding == layout.sharding);
+    }
+  }
+  const MeshPtr mesh = make_mesh({.axes = {{"\x1b\n", 2}}});
+  const Layout layout{mesh, {.dims = {{whole_axis(*mesh, 0)}}}};
+  CHECK(write_layout(layout, {2}, Notation::Spec) == R"(P('\x1b\n'))");
+  CHECK(write_layout(layout, {2}, Notation::Sdy) == R"(#sdy.sharding<@mesh, [{"\1B\0A"}]>)");
+}
+
+TEST_CASE("escapes in names are read as Python, JSON, MLIR and HLO write them") {
+  for (const char* text : {R"({'\xe9"0\u2192': 2})", R"({"\u00e9\"0\u2192": 2})",
+                           R"(<["\C3\A9\220\E2\86\92"=2]>)", R"(mesh['\303\251\"0\342\206\222'=2])"}) {
+    INFO(text);
+    CHECK(read_mesh(text)->axes.at(0).name == "é\"0→");
+  }
+}
+
+TEST_CASE("a parameter tree's axis names may hold quotes") {
+  const ParameterTree tree = read_tree(parse_yaml(R"(w: {shape: [8, 4], partition_spec: ["a'b"]})", "tree"));
+  check_on(R"({"a'b": 2})", {{tree.parameters.at(0).sharding, R"(P('a\'b', None))"}});
 }

@@ -7,6 +7,7 @@
 #include "dsl/base/limits.hpp"
 #include "dsl/base/wording.hpp"
 #include "dsl/graph/functions/functions.hpp"
+#include "dsl/notation/named_axes.hpp"
 #include "dsl/notation/notation.hpp"
 #include "dsl/notation/slices.hpp"
 
@@ -42,10 +43,7 @@ std::vector<std::string_view> axis_names(const Value& entry) {
 
 // A name, or a sub-axis as reports print it: "x:(1)2".
 Axis read_axis(const MeshPtr& mesh, std::string_view name) {
-  if (name.find(":(") == std::string_view::npos) return axis_named(*mesh, name);
-  const Axes axes = read_layout(fmt::format("P('{}')", name), {1}, mesh).sharding.dims.at(0);
-  if (axes.size() != 1) return axis_named(*mesh, name);
-  return axes[0];
+  return resolve_axes({NamedAxis{std::string(name)}}, *mesh).front();
 }
 
 Annotation resolve_partition(const Values& entries, const Value& unreduced, Mode mode, const MeshPtr& mesh,
