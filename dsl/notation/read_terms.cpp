@@ -187,8 +187,11 @@ WrittenMap block_map(const Term& call) {
     holders.emplace_back();
     for (const Term& block : row.items) holders.back().push_back(expect_integers(block, "a device id"));
   }
-  return make_2d_index_map(expect_integers(required(call, 0, {"i_partitions"}), "a boundary"),
-                           expect_integers(required(call, 1, {"j_partitions"}), "a boundary"), holders);
+  WrittenMap written =
+      make_2d_index_map(expect_integers(required(call, 0, {"i_partitions"}), "a boundary"),
+                        expect_integers(required(call, 1, {"j_partitions"}), "a boundary"), holders);
+  if (const Term* mode = argument(call, 3, {"mode"})) written.mode = mode_in(*mode);
+  return written;
 }
 
 WrittenMap metadata_map(Terms shards, const Shape& shape) {
