@@ -28,9 +28,9 @@ Tensor fold(Builder& builder, const Tensor& x, Mode mode, const Dims& dims, bool
   return builder.convert(keep ? builder.expand_dims(folded, dims) : folded, x.dtype());
 }
 
-double folded_count(const Tensor& x, const Dims& dims) {
-  double count = 1;
-  for (const int dim : dims) count *= static_cast<double>(x.shape()[dim]);
+std::int64_t folded_count(const Tensor& x, const Dims& dims) {
+  std::int64_t count = 1;
+  for (const int dim : dims) count *= x.shape()[dim];
   return count;
 }
 
@@ -99,14 +99,32 @@ std::pair<Tensor, Dims> real_operand(const Call& call) {
 
 Tensor average(Builder& builder, const Tensor& x, const Dims& dims, bool keep, double spent = 0) {
   const Tensor total = fold(builder, builder.convert(x, widened(x.dtype())), Mode::Sum, dims, keep);
-  return builder.convert(elementwise(builder, Divide, total, std::max(0.0, folded_count(x, dims) - spent)),
-                         x.dtype());
+  const double count = std::max(0.0, static_cast<double>(folded_count(x, dims)) - spent);
+  return builder.convert(elementwise(builder, Divide, total, count), x.dtype());
+}
+
+// Rounded towards zero, as lax.div does; FloorDivide rounds down.
+Tensor integer_average(Builder& builder, const Tensor& x, const Dims& dims, bool keep) {
+  const auto apply = [&](ScalarOp op, const Value& a, const Value& b) {
+    return elementwise(builder, op, a, b);
+  };
+  const Tensor total = fold(builder, x, Mode::Sum, dims, keep);
+  const Tensor count = as_tensor(builder, folded_count(x, dims), x.dtype());
+  const Tensor rest = apply(Remainder, total, count);
+  const Tensor is_negative = apply(Less, total, 0);
+  const Tensor signs_differ = apply(Xor, is_negative, apply(Less, count, 0));  // the count may wrap
+  const Tensor is_too_low = apply(And, signs_differ, apply(NotEqual, rest, 0));
+  return apply(Add, apply(FloorDivide, total, count), is_too_low);
 }
 
 Value mean(const Call& call) {
-  const Tensor x = call.tensor(0);
-  const DType dtype = inexact(call[2].is_none() ? x.dtype() : as_dtype(call[2], "dtype"));
-  return average(call.builder, cast(call.builder, x, dtype), as_dims(call[1], x.type()), is_true(call[3]));
+  const Tensor given = call.tensor(0);
+  const DType dtype = call[2].is_none() ? inexact(given.dtype()) : as_dtype(call[2], "dtype");
+  if (dtype == DType::Pred) wrong_kind(call[2], "dtype", "an integer or a float dtype");
+  const Tensor x = cast(call.builder, given, dtype);
+  const Dims dims = as_dims(call[1], x.type());
+  return is_float(dtype) ? average(call.builder, x, dims, is_true(call[3]))
+                         : integer_average(call.builder, x, dims, is_true(call[3]));
 }
 
 Value variance(const Call& call) {
