@@ -138,6 +138,9 @@ of a float _x_. Left to themselves they become *s32* and *f32*, as does *arange*
 are never narrowed, and an *s64* that has to become a float becomes *f64*. *sum* and *prod*
 of *pred*, *s8* and *u8* give *s32*, and so does *s8* with *u8*.
 
+The results of *np.* functions and of *finfo* are not weak: for a *bf16* _x_, *x / np.sqrt(2)*
+is *f32*, as in JAX, and *x / math.sqrt(2)* is *bf16*.
+
 ## Shardings
 
 *P("x", None, ("y", "z"))*

@@ -230,6 +230,7 @@ Value Interpreter::evaluate_comparisons(const Syntax& chain) {
 
 Value Interpreter::evaluate_postfix(const Syntax& postfix) {
   Value value = evaluate(postfix[0]);
+  const bool is_numpy = value.is(Marker::NumPy);
   for (std::size_t i = 1; i < postfix.children.size(); ++i) {
     Given given;
     if (postfix[i].kind == Kind::Attribute) {
@@ -252,6 +253,7 @@ Value Interpreter::evaluate_postfix(const Syntax& postfix) {
       evaluate_arguments(postfix[i], given);
       focus(through(postfix[0], postfix[i]));
       value = call(value, std::move(given));
+      if (is_numpy) value = typed(value);
     }
   }
   return value;

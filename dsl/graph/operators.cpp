@@ -113,7 +113,8 @@ Value fold_numbers(Operator op, const Value& left, const Value& right) {
   }
   if (result.is_none()) result = fold_reals(op, a, b);
   if (result.is_none()) does_not_apply(op, left, right);
-  return result;
+  const std::optional<DType> dtype = std::max(scalar_dtype(left), scalar_dtype(right));
+  return dtype ? typed(result, *dtype) : result;
 }
 
 bool equal(const Value& left, const Value& right);
@@ -351,7 +352,8 @@ Value subscript(Builder& builder, const Value& container, const Value& index) {
 }
 
 Value attribute(Builder& builder, const Value& owner, std::string_view name) {
-  if (owner.is(Marker::Module) || owner.is(Marker::Lax)) return module_member(owner.is(Marker::Lax), name);
+  if (owner.is(Marker::Module) || owner.is(Marker::Lax) || owner.is(Marker::NumPy))
+    return module_member(owner.is(Marker::Lax), name);
   if (const auto* mesh = owner.get<Mesh>()) return mesh_attribute(*mesh, name);
   if (const auto* x = owner.get<Tensor>()) {
     if (name == "sharding") return sharding_query(*x);

@@ -22,7 +22,8 @@ std::string real_text(double number) {
 }
 
 std::string plain_text(const Value& value) {
-  constexpr std::array kMarkers = {"None", "...", "UNCONSTRAINED", "s_", "<module>", "<module lax>"};
+  constexpr std::array kMarkers = {"None",     "...",          "UNCONSTRAINED", "s_",
+                                   "<module>", "<module lax>", "<module>"};
   if (const auto* marker = value.get<Marker>()) return kMarkers[static_cast<std::size_t>(*marker)];
   if (const auto* truth = value.get<bool>()) return *truth ? "True" : "False";
   if (const auto* integer = value.get<std::int64_t>()) return std::to_string(*integer);
@@ -89,6 +90,20 @@ Value::Value(Value&&) noexcept = default;
 Value& Value::operator=(const Value&) = default;
 Value& Value::operator=(Value&&) noexcept = default;
 Value::~Value() = default;
+
+std::optional<DType> scalar_dtype(const Value& value) {
+  if (const auto* real = value.get<Typed<double>>()) return real->dtype;
+  if (const auto* integer = value.get<Typed<std::int64_t>>()) return integer->dtype;
+  return std::nullopt;
+}
+
+Value typed(const Value& value, DType dtype) {
+  if (const auto* real = value.get<double>())
+    return Typed<double>{*real, is_float(dtype) ? dtype : DType::F64};
+  if (const auto* integer = value.get<std::int64_t>()) return Typed<std::int64_t>{*integer, DType::S64};
+  const auto* x = value.get<Tensor>();
+  return x != nullptr ? Tensor{x->id, false, x->node} : value;
+}
 
 Bulk bulk_of(const Value& value) {
   if (const auto* sequence = value.get<Sequence>()) return sequence->bulk;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -25,8 +26,16 @@ struct Scope;
 struct Sequence;
 struct Spec;
 
-// Indexer is NumPy's s_. Module is any prefix such as jnp, except for lax, where some names differ.
-enum class Marker : std::uint8_t { None, Ellipsis, Unconstrained, Indexer, Module, Lax };
+// Indexer is NumPy's s_. Module is any prefix such as jnp, except for lax, where some names differ, and np,
+// whose results are never weak.
+enum class Marker : std::uint8_t { None, Ellipsis, Unconstrained, Indexer, Module, Lax, NumPy };
+
+// A NumPy scalar. It serves wherever its number does, but brings its dtype to the arrays that it meets.
+template <typename Number>
+struct Typed {
+  Number number{};
+  DType dtype = DType::F64;
+};
 
 // An array that differs from process to process.
 struct PerProcess {
@@ -38,9 +47,9 @@ class Value {
   template <typename T>
   using Shared = std::shared_ptr<const T>;
   // A Source is one that still lacks its shape.
-  using Data = std::variant<Marker, bool, std::int64_t, double, DType, Mode, Tensor, PerProcess,
-                            const Builtin*, Shared<std::string>, Shared<Sequence>, Shared<Mesh>, Shared<Spec>,
-                            Shared<Source>, Shared<Function>, Shared<Query>>;
+  using Data = std::variant<Marker, bool, std::int64_t, double, Typed<std::int64_t>, Typed<double>, DType,
+                            Mode, Tensor, PerProcess, const Builtin*, Shared<std::string>, Shared<Sequence>,
+                            Shared<Mesh>, Shared<Spec>, Shared<Source>, Shared<Function>, Shared<Query>>;
 
   Value() = default;
   template <typename T>
@@ -56,7 +65,10 @@ class Value {
   // Null unless it holds a T.
   template <typename T>
   [[nodiscard]] const T* get() const {
-    if constexpr (std::is_trivially_copyable_v<T>) {
+    if constexpr (std::is_same_v<T, std::int64_t> || std::is_same_v<T, double>) {
+      const auto* typed = std::get_if<Typed<T>>(&data_);
+      return typed != nullptr ? &typed->number : std::get_if<T>(&data_);
+    } else if constexpr (std::is_trivially_copyable_v<T>) {
       return std::get_if<T>(&data_);
     } else {
       const auto* shared = std::get_if<Shared<T>>(&data_);
@@ -78,6 +90,11 @@ template <typename T>
 Value share(T content) {
   return std::make_shared<const T>(std::move(content));
 }
+
+// Of a NumPy scalar.
+std::optional<DType> scalar_dtype(const Value& value);
+// A number as a NumPy scalar, of 64 bits unless it is a float and so is `dtype`; an array as not weak.
+Value typed(const Value& value, DType dtype = DType::F64);
 
 // How much a value holds, so that no walk over it can be too deep or too long.
 struct Bulk {

@@ -106,6 +106,26 @@ TEST_CASE("64-bit types stay 64-bit, and Python scalars do not widen") {
                  "sum(i), mean(i))]") == "[s64, f64, f64, f64, s64, f64]");
 }
 
+TEST_CASE("NumPy's scalars are not weak, as in JAX") {
+  const std::vector<std::pair<const char*, const char*>> cases = {
+      {"h / np.sqrt(2.0)", "f32"},
+      {"h * (1 / np.sqrt(2) ** 2)", "f32"},
+      {"h * np.maximum(1.0, 2.0)", "f32"},
+      {"h * full(4, np.sqrt(2))", "f32"},
+      {"h * np.prod(h.shape)", "bf16"},
+      {"s8(h) * np.prod(h.shape)", "s32"},
+      {"s64(h) * np.sqrt(2)", "f64"},
+      {"h * math.sqrt(2) * jnp.sqrt(2) * jax.numpy.sqrt(2) * float(np.sqrt(2)) * np.pi", "bf16"},
+      {"where(h > 0, h, finfo(f32).min)", "f32"},
+      {"where(h > 0, h, -finfo(h.dtype).max)", "bf16"},
+      {"h.reshape(np.prod((2, 1)), int(np.sqrt(4)))", "bf16"},
+  };
+  for (const auto& [expression, dtype] : cases) {
+    INFO(expression);
+    CHECK(value_of(std::string("input h: bf16[4]; (") + expression + ").dtype") == dtype);
+  }
+}
+
 TEST_CASE("names inside calls are paths, and a name keeps its last value") {
   const Graph graph = elaborate(R"(
     input x: f32[4]

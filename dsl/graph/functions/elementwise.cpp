@@ -19,12 +19,12 @@ int category(DType dtype) {
 
 // JAX's lattice. s8 and u8 meet in s32, as s16 does not compute.
 Promoted join_types(Promoted a, Promoted b) {
-  if (a.dtype == b.dtype) return {a.dtype, a.weak && b.weak};
+  if (a.dtype == b.dtype) return {a.dtype, a.weak && b.weak, a.narrowed || b.narrowed};
   require_computable(a.dtype);
   require_computable(b.dtype);
   if (a.dtype > b.dtype) std::swap(a, b);
   if (category(a.dtype) != category(b.dtype)) {
-    return b.weak && !a.weak && a.dtype == DType::S64 ? Promoted{DType::F64, true} : b;
+    return (b.weak || b.narrowed) && !a.weak && a.dtype == DType::S64 ? Promoted{DType::F64, b.weak} : b;
   }
   if (a.weak != b.weak) return a.weak ? b : a;
   if (b.dtype == DType::U8) return {DType::S32, a.weak};
@@ -35,6 +35,8 @@ Promoted type_of(const Value& operand) {
   if (const auto* x = operand.get<Tensor>()) return {x->dtype(), x->weak};
   const Values* items = items_if(operand);
   if (items != nullptr && bulk_of(operand).has_tensors) return promoted_type(*items);
+  if (const std::optional<DType> dtype = scalar_dtype(operand))
+    return {byte_width(*dtype) == 8 ? natural_dtype(operand) : *dtype, false, *dtype == DType::F64};
   return {natural_dtype(operand), operand.is_number() && operand.get<bool>() == nullptr};
 }
 

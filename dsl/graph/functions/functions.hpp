@@ -65,6 +65,7 @@ Value call_builtin(Builder& builder, const Builtin& function, Given given);
 struct Promoted {
   DType dtype = DType::F32;
   bool weak = false;
+  bool narrowed = false;  // an f32 that stands for NumPy's f64, as it does in JAX until 64-bit arrays appear
 };
 Promoted promoted_type(std::span<const Value> operands);
 // Converted to their common dtype, or to `dtype`.

@@ -102,8 +102,8 @@ Value finfo(const Call& call) {
   const auto [bits, exponent] = kFormats[static_cast<int>(dtype) - static_cast<int>(DType::F16)];
   const double epsilon = std::ldexp(1.0, -bits);
   const double largest = std::ldexp(2 - epsilon, exponent);
-  const auto pair = [](const char* key, double number) {
-    return tuple_of(Values{share(std::string(key)), number});
+  const auto pair = [&](const char* key, double number) {
+    return tuple_of(Values{share(std::string(key)), typed(number, dtype)});
   };
   return make_sequence(Sequence::Kind::Dict,
                        {pair("min", -largest), pair("max", largest), pair("eps", epsilon),

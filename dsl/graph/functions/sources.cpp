@@ -79,11 +79,12 @@ Value filled(const Call& call) {
 
 Value full(const Call& call) {
   if (call[1].is_none()) return share(Source{.value = both_ways(call[0])});
-  const DType dtype = dtype_or(call[2], promoted_type({&call[1], 1}).dtype);
+  const Promoted natural = promoted_type({&call[1], 1});
+  const DType dtype = dtype_or(call[2], natural.dtype);
   const Shape shape = as_integers(call[0], "the shape");
   if (!call[1].is_number()) return broadcast_to(call.builder, cast(call.builder, call[1], dtype), shape);
   Tensor x = call.builder.constant({.value = scalar_of(call[1], dtype)}, {dtype, shape});
-  x.weak = call[2].is_none() && dtype != DType::Pred;
+  x.weak = call[2].is_none() && natural.weak;
   return x;
 }
 

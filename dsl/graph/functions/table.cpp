@@ -51,11 +51,11 @@ constexpr auto kLaxNames = std::to_array<Alias>({
     {"slice", ""},
 });
 
-constexpr auto kModules = std::to_array<std::string_view>(
-    {"jnp", "np", "numpy", "jax", "nn", "math", "cp", "cupy", "multihost_utils"});
+constexpr auto kModules =
+    std::to_array<std::string_view>({"jnp", "jax", "nn", "math", "cp", "cupy", "multihost_utils"});
 
 constexpr auto kSubmodules =
-    std::to_array<std::string_view>({"sharding", "experimental", "scipy", "special", "Precision"});
+    std::to_array<std::string_view>({"numpy", "sharding", "experimental", "scipy", "special", "Precision"});
 
 // Functions of JAX that the language lacks, and what to write instead. Their names are no typing mistakes,
 // and the nearest name in the language would compute something else.
@@ -121,6 +121,8 @@ Names make_names() {
   add("UNCONSTRAINED", Marker::Unconstrained);
   add("s_", Marker::Indexer);
   add("lax", Marker::Lax);
+  add("np", Marker::NumPy);
+  add("numpy", Marker::NumPy);
   add("naive", naive_spec());
   std::int64_t unit = 1;
   for (const char* name : {"KiB", "MiB", "GiB", "TiB", "PiB"}) add(name, unit *= 1024);
