@@ -38,6 +38,16 @@ bool is_pair(const syntax::Node& item) {
   return (item.kind == Kind::Comprehension ? item[0] : item).kind == Kind::Pair;
 }
 
+// Arrays and facts about the plan are not told apart by their text, so they all stay.
+void drop_repeats(Builder& builder, Values& items) {
+  builder.spend(bulk_around(items).size);
+  std::unordered_set<std::string> seen;
+  std::erase_if(items, [&](const Value& item) {
+    const Bulk bulk = bulk_of(item);
+    return !bulk.has_tensors && !bulk.has_queries && !seen.insert(value_text(item)).second;
+  });
+}
+
 }  // namespace
 
 Value Interpreter::evaluate(const Syntax& expression) {
@@ -191,6 +201,7 @@ Value Interpreter::evaluate_sequence(const Syntax& sequence) {
       bad_input("some items in these braces have a key, and some have none",
                 "put a device's chunks in a list: {0: [s_[0:2], s_[4:6]]}");
     }
+    if (kind == Sequence::Kind::Set) drop_repeats(builder_, items);
   }
   return make_sequence(kind, std::move(items));
 }

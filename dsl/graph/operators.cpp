@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 
 #include <fmt/core.h>
 
@@ -123,6 +124,16 @@ bool has_item(const Values& items, const Value& item) {
   return std::ranges::any_of(items, [&](const Value& other) { return equal(other, item); });
 }
 
+// The items of a set or a dict, in an order that does not depend on how they were written.
+Values sorted_by_key(const Sequence& sequence) {
+  std::multimap<std::string, const Value*> by_key;
+  for (const Value& item : sequence.items)
+    by_key.emplace(value_text(sequence.kind == Sequence::Kind::Dict ? items_if(item)->front() : item), &item);
+  Values sorted;
+  for (const auto& [key, item] : by_key) sorted.push_back(*item);
+  return sorted;
+}
+
 template <typename... Kinds>
 bool equal_as_any(const Value& left, const Value& right) {
   return (... || (left.get<Kinds>() != nullptr && right.get<Kinds>() != nullptr &&
@@ -135,7 +146,12 @@ bool equal(const Value& left, const Value& right) {
   if (left.is_number() && right.is_number()) return as_real(left, "") == as_real(right, "");
   const auto* a = left.get<Sequence>();
   const auto* b = right.get<Sequence>();
-  if (a != nullptr && b != nullptr) return std::ranges::equal(a->items, b->items, equal);
+  if (a != nullptr && b != nullptr) {
+    const bool unordered =
+        a->kind == b->kind && (a->kind == Sequence::Kind::Set || a->kind == Sequence::Kind::Dict);
+    if (!unordered || a->bulk.size != b->bulk.size) return std::ranges::equal(a->items, b->items, equal);
+    return std::ranges::equal(sorted_by_key(*a), sorted_by_key(*b), equal);
+  }
   if (left.get<Tensor>() != nullptr && right.get<Tensor>() != nullptr) {
     return left.get<Tensor>()->id == right.get<Tensor>()->id;
   }

@@ -105,6 +105,11 @@ Tensor index_array(Builder& builder, const Tensor& x, const Value& index);
 Tensor matmul(Builder& builder, const Value& left, const Value& right,
               std::optional<DType> dtype = std::nullopt);
 
+// python.cpp
+
+// len(range(start, stop, step)), for a step other than 0.
+std::uint64_t range_length(std::int64_t start, std::int64_t stop, std::int64_t step);
+
 // placement.cpp, queries.cpp
 
 Value naive_spec();

@@ -25,18 +25,18 @@ Value len(const Call& call) {
 }
 
 Value range(const Call& call) {
-  std::int64_t next = call[1].is_none() ? 0 : as_integer(call[0], "range's start");
+  const std::int64_t start = call[1].is_none() ? 0 : as_integer(call[0], "range's start");
   const std::int64_t stop = as_integer(call[1].is_none() ? call[0] : call[1], "range's stop");
   const std::int64_t step = as_integer(call[2], "range's step");
   if (step == 0) bad_input("range's step is 0", "leave it out to count by 1");
-  const double length = (static_cast<double>(stop) - static_cast<double>(next)) / static_cast<double>(step);
+  const std::uint64_t length = range_length(start, stop, step);
   if (length > limits::kStatements) {
-    bad_input(fmt::format("a range of {:.0f} numbers exceeds the limit of {}", length,
+    bad_input(fmt::format("a range of {} numbers exceeds the limit of {}", length,
                           counted(limits::kStatements, "item")),
               "loops are unrolled: work on whole arrays instead");
   }
   Values numbers;
-  while (step > 0 ? next < stop : next > stop) {
+  for (std::int64_t next = start; step > 0 ? next < stop : next > stop;) {
     numbers.emplace_back(next);
     if (__builtin_add_overflow(next, step, &next)) break;
   }
@@ -132,5 +132,13 @@ constexpr auto kFunctions = std::to_array<Builtin>({
 }  // namespace
 
 std::span<const Builtin> python_functions() { return kFunctions; }
+
+std::uint64_t range_length(std::int64_t start, std::int64_t stop, std::int64_t step) {
+  if (step > 0 ? start >= stop : start <= stop) return 0;
+  const auto distance = [](std::int64_t a, std::int64_t b) {
+    return static_cast<std::uint64_t>(std::max(a, b)) - static_cast<std::uint64_t>(std::min(a, b));
+  };
+  return (distance(start, stop) - 1) / distance(0, step) + 1;
+}
 
 }  // namespace meshard::language

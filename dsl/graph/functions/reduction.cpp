@@ -39,8 +39,9 @@ bool folds_list(const Call& call) { return items_if(call[0]) != nullptr && call[
 
 Value fold_list(const Call& call, Operator op, const Value& identity) {
   const Values& items = *items_if(call[0]);
-  Value result = items.empty() || op <= Operator::And ? identity : Value();
-  for (const Value& item : items) result = result.is_none() ? item : operate(call.builder, op, result, item);
+  if (items.empty()) return identity;
+  Value result = items.front();
+  for (const Value& item : std::span(items).subspan(1)) result = operate(call.builder, op, result, item);
   return result;
 }
 
@@ -85,7 +86,9 @@ Value extreme(const Call& call) {
 template <Mode Fold>
 Value quantify(const Call& call) {
   if (folds_list(call) && is_flat(call[0]) && !bulk_of(call[0]).has_tensors) {
-    return fold_list(call, Fold == Mode::Min ? Operator::And : Operator::Or, Fold == Mode::Min);
+    const Value deciding =
+        fold_list(call, Fold == Mode::Min ? Operator::And : Operator::Or, Fold == Mode::Min);
+    return operate(call.builder, Operator::Not, operate(call.builder, Operator::Not, deciding));
   }
   const Tensor x = cast(call.builder, call[0], DType::Pred);
   return fold(call.builder, x, Fold, as_dims(call[1], x.type()), is_true(call[2]));

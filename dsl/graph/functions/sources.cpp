@@ -94,16 +94,26 @@ Value filled_like(const Call& call, const Value& fill) {
   return call.builder.constant({.value = scalar_of(fill, dtype)}, {dtype, x.shape()});
 }
 
+// Beyond the limit for NaN and infinity.
+std::uint64_t real_range_length(double start, double stop, double step) {
+  const double length = std::ceil((stop - start) / step);
+  return length < 0x1p63 ? static_cast<std::uint64_t>(std::max(0.0, length)) : UINT64_MAX;
+}
+
 std::int64_t arange_length(const Values& bounds) {
   const double step = as_real(bounds[2], "step");
   if (step == 0) bad_input("arange's step is 0", "leave it out to count by 1");
-  const double length = std::ceil((as_real(bounds[1], "stop") - as_real(bounds[0], "start")) / step);
-  if (!(length <= static_cast<double>(limits::kExtent))) {
+  // Of integers exactly: a double cannot tell 2^60 from 2^60 + 5.
+  const bool exact = std::ranges::all_of(bounds, &Value::is_integer);
+  const std::uint64_t count =
+      exact ? range_length(as_integer(bounds[0], ""), as_integer(bounds[1], ""), as_integer(bounds[2], ""))
+            : real_range_length(as_real(bounds[0], "start"), as_real(bounds[1], "stop"), step);
+  if (count > limits::kExtent) {
     bad_input(fmt::format("arange({}, {}, {}) is too long", value_text(bounds[0]), value_text(bounds[1]),
                           value_text(bounds[2])),
               "the limit is 2^60 elements in a dimension");
   }
-  return static_cast<std::int64_t>(std::max(0.0, length));
+  return static_cast<std::int64_t>(count);
 }
 
 Value arange(const Call& call) {
