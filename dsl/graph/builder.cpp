@@ -71,6 +71,7 @@ void Builder::declare(const MeshPtr& declared) {
 
 void Builder::adopt(Layout& layout) {
   if (layout.mesh == mesh || std::ranges::find(graph.meshes, layout.mesh) != graph.meshes.end()) return;
+  spend(std::ssize(graph.meshes));
   const auto known = std::ranges::find_if(
       graph.meshes, [&](const MeshPtr& other) { return same_mesh(*other, *layout.mesh); });
   if (known != graph.meshes.end()) {
@@ -135,8 +136,8 @@ Tensor Builder::first_operand(const Tensor& x) const {
   return {id, x.weak, &nodes_[id]};
 }
 
-Tensor Builder::before_reshapes(Tensor x) const {
-  while (std::holds_alternative<op::Reshape>(x.node->op)) x = first_operand(x);
+Tensor Builder::before_reshapes(Tensor x) {
+  for (; std::holds_alternative<op::Reshape>(x.node->op); x = first_operand(x)) spend(1);
   return x;
 }
 

@@ -53,7 +53,7 @@ class Builder {
   void name(const Tensor& x, const std::string& name);  // unless it has one
   int probe(const Tensor& x);
   [[nodiscard]] Tensor first_operand(const Tensor& x) const;
-  [[nodiscard]] Tensor before_reshapes(Tensor x) const;
+  [[nodiscard]] Tensor before_reshapes(Tensor x);
 
   Tensor constant(Source source, Type type);
   Tensor iota(DType dtype, const Shape& shape, int dim);

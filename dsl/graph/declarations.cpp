@@ -16,15 +16,18 @@ namespace {
 
 using syntax::Kind;
 
-void replace_all(std::string& text, std::string_view pattern, std::int64_t number) {
-  for (std::size_t at = text.find(pattern); at != std::string::npos; at = text.find(pattern, at)) {
-    text.replace(at, pattern.size(), std::to_string(number));
+std::string replaced(std::string_view text, std::string_view pattern, std::int64_t number) {
+  std::string result;
+  for (std::size_t at = text.find(pattern); at != std::string_view::npos; at = text.find(pattern)) {
+    result.append(text.substr(0, at)).append(std::to_string(number));
+    text.remove_prefix(at + pattern.size());
   }
+  return result.append(text);
 }
 
 Source substituted(Source source, std::string_view pattern, std::int64_t number) {
-  replace_all(source.path, pattern, number);
-  replace_all(source.tensor, pattern, number);
+  source.path = replaced(source.path, pattern, number);
+  source.tensor = replaced(source.tensor, pattern, number);
   return source;
 }
 

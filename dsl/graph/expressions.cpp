@@ -124,18 +124,18 @@ Value Interpreter::evaluate_string(const Syntax& literal) {
   if (!literal.text.starts_with('f')) return share(std::move(contents));
   std::string text;
   for (std::size_t at = 0; at < contents.size(); ++at) {
-    const std::size_t close = contents[at] == '{' ? contents.find('}', at) : std::string::npos;
     if (contents.compare(at, 2, "{{") == 0 || contents.compare(at, 2, "}}") == 0) {
       text += contents[at++];
-    } else if (close != std::string::npos) {
+    } else if (contents[at] == '{') {
+      const std::size_t close = contents.find('}', at);
+      if (close == std::string::npos)
+        bad_input("a '{' in this f-string is never closed", "write {{ for the brace itself");
       const Value value = look_up(std::string_view(contents).substr(at + 1, close - at - 1));
       const std::string part =
           value.get<std::string>() != nullptr ? *value.get<std::string>() : value_text(value);
       builder_.spend(std::ssize(part));
       text += part;
       at = close;
-    } else if (contents[at] == '{') {
-      bad_input("a '{' in this f-string is never closed", "write {{ for the brace itself");
     } else {
       text += contents[at];
     }
@@ -144,6 +144,7 @@ Value Interpreter::evaluate_string(const Syntax& literal) {
 }
 
 void Interpreter::collect(const Syntax& item, Values& items) {
+  const std::size_t before = items.size();
   if (item.kind == Kind::Star) {
     const Value iterable = evaluate(item[0]);
     for (Value& part : iterate(builder_, iterable, "what follows '*'")) items.push_back(std::move(part));
@@ -151,7 +152,7 @@ void Interpreter::collect(const Syntax& item, Values& items) {
     items.push_back(evaluate(item));
   }
   constexpr std::size_t kChecked = std::size_t{1} << 20;
-  if (items.size() % kChecked == 0) bulk_around(items);
+  if (items.size() / kChecked != before / kChecked) bulk_around(items);
 }
 
 void Interpreter::comprehend(const Syntax& comprehension, std::size_t clause, Values& items) {

@@ -137,7 +137,7 @@ Result Writer::add_text(const Type& type, std::string_view opcode, std::string_v
                         std::string_view attributes) {
   lines_.push_back(
       {fresh_name(opcode), fmt::format("{} {}({}){}", type_text(type), opcode, inside, attributes), "", 0});
-  return {lines_.back().name, type};
+  return {lines_.back().name, type, lines_.size() - 1};
 }
 
 Result Writer::add(const Type& type, std::string_view opcode, const Results& operands,
@@ -170,7 +170,7 @@ Result Writer::complete(const Result& last, const Layout& layout, const Shape& g
     const std::string where = layout.mesh == mesh_ ? "" : " on " + layout.mesh->name;
     line.body += ", frontend_attributes={layout=" + quoted(layout_text(layout, global_shape) + where) + "}";
   }
-  return {line.name, last.type};
+  return {line.name, last.type, last.line};
 }
 
 Result Writer::constant(const Scalar& value, DType dtype) {
@@ -281,8 +281,7 @@ std::string Writer::finish(std::string_view module_name, const Results& results)
     for (const Result& result : results) {
       names.push_back(result.name);
       types.push_back(type_text(result.type));
-      shardings.push_back(
-          std::ranges::find(lines_.rbegin(), lines_.rend(), result.name, &Line::name)->sharding);
+      shardings.push_back(lines_[result.line].sharding);
     }
     const bool is_sharded = !results.empty() && std::ranges::none_of(shardings, &std::string::empty);
     lines_.push_back({fresh_name("outputs"),

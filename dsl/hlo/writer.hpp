@@ -17,6 +17,7 @@ namespace meshard::hlo {
 struct Result {
   std::string name;  // with its %
   Type type;
+  std::size_t line = 0;  // its place among the instructions
 };
 using Results = std::vector<Result>;
 

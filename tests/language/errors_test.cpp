@@ -114,6 +114,11 @@ TEST_CASE("long runs need no stack") {
   CHECK(refusal("y = a" + repeated(".T", 20'000)) == "accepted");
 }
 
+TEST_CASE("long strings take time in proportion to their length") {
+  CHECK(refusal("y = f'" + repeated("{{", 2'000'000) + "'") == "accepted");
+  CHECK(refusal("input w[1]: f32[2] = load('" + repeated("{i}", 1'000'000) + "')") == "accepted");
+}
+
 TEST_CASE("what would exhaust the stack, the memory or the user's patience is refused") {
   const std::vector<std::pair<std::string, const char*>> cases = {
       {"y = " + repeated("(", 100'000), "nesting exceeds the limit of 200"},
@@ -128,6 +133,7 @@ TEST_CASE("what would exhaust the stack, the memory or the user's patience is re
       {"q = count(); for i in range(1000) { q += 1 }", "nests deeper than the limit of 200"},
       {"t = (); for i in range(100) { t = (t, t) }", "exceeds the limit of 4,194,304 items"},
       {"s = 'a'; for i in range(100) { s += s }", "exceeds the limit of 4,194,304 items"},
+      {"t = [0] * 999_999; y = [*t for i in range(100)]", "exceeds the limit of 4,194,304 items"},
       {"y = [0] * 10 ** 12", "exceeds the limit of 1,000,000 items"},
       {"for i in range(10 ** 12) {}", "exceeds the limit of 1,000,000 items"},
       {"for i in range(1001) { for j in range(1000) { 0 } }", "exceeds the limit of 1,000,000 statements"},

@@ -88,7 +88,7 @@ DType natural_dtype(const Value& numbers);
 // Numbers become constants directly in `dtype`.
 Tensor as_tensor(Builder& builder, const Value& value, std::optional<DType> dtype = std::nullopt);
 // The source that an input of this type is given: a shapeless one, a constant array, a list or a number.
-Source input_source(const Builder& builder, const Value& value, const Type& type);
+Source input_source(Builder& builder, const Value& value, const Type& type);
 // What the file of an input holds. Refuses one that does not record its type.
 std::pair<Type, std::optional<Layout>> inspect_stored(const Builder& builder, const Source& file,
                                                       const std::string& input);

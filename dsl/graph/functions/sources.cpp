@@ -224,7 +224,7 @@ Tensor as_tensor(Builder& builder, const Value& value, std::optional<DType> dtyp
   return x;
 }
 
-Source input_source(const Builder& builder, const Value& value, const Type& type) {
+Source input_source(Builder& builder, const Value& value, const Type& type) {
   if (const auto* source = value.get<Source>()) return fitted(*source, type.dtype);
   if (value.is_number()) return literal(value, type.dtype).first;
   const auto require_shape = [&](const Shape& shape) {
@@ -234,6 +234,7 @@ Source input_source(const Builder& builder, const Value& value, const Type& type
         "arange(), zeros() and random(seed) take their shape from the input");
   };
   if (items_if(value) != nullptr) {
+    builder.spend(bulk_of(value).size);
     auto [source, shape] = literal(value, type.dtype);
     require_shape(shape);
     return source;
