@@ -59,6 +59,7 @@ class Builder {
   Tensor iota(DType dtype, const Shape& shape, int dim);
   Tensor convert(const Tensor& x, DType dtype);
   Tensor reshape(const Tensor& x, Shape shape);
+  Tensor ravel(const Tensor& x) { return reshape(x, {element_count(x.shape())}); }
   Tensor expand_dims(const Tensor& x, const Dims& ascending);
   Tensor squeeze(const Tensor& x, const Dims& ascending);
   Tensor broadcast(const Tensor& x, const Shape& shape, Dims dims);

@@ -9,6 +9,7 @@
 #include "dsl/base/wording.hpp"
 #include "dsl/graph/interpreter.hpp"
 #include "dsl/graph/operators.hpp"
+#include "dsl/notation/reading.hpp"
 #include "dsl/syntax/parser.hpp"
 
 namespace meshard::language {
@@ -73,33 +74,12 @@ Type type_of_source(Builder& builder, const Value& source, const std::string& in
   return as_tensor(builder, source).type();
 }
 
-// Works out the size that is -1, if there is one.
-void fill_unknown_size(Mesh& mesh, const Builder& builder) {
-  const auto unknown = std::ranges::find(mesh.axes, -1, &MeshAxis::size);
-  if (unknown == mesh.axes.end()) return;
-  if (std::ranges::count(mesh.axes, -1, &MeshAxis::size) > 1) bad_input("only one size of a mesh can be -1");
-  unknown->size = 1;
-  const std::int64_t known = make_mesh({.axes = mesh.axes})->size();
-  const std::int64_t devices = mesh.devices.empty() ? builder.device_count() : std::ssize(mesh.devices);
-  if (devices % known != 0) {
-    bad_input(fmt::format("the other axes take {}, which does not divide the {} {}", counted(known, "device"),
-                          devices, mesh.devices.empty() ? "found" : "listed"),
-              mesh.devices.empty() ? "give the number of devices with --device-count" : "");
-  }
-  unknown->size = devices / known;
-}
-
-void append_device_ids(const Value& ids, std::vector<int>& devices) {
+void append_integers(const Value& ids, Shape& numbers) {
   if (const Values* rows = items_if(ids)) {
-    for (const Value& row : *rows) append_device_ids(row, devices);
-    return;
+    for (const Value& row : *rows) append_integers(row, numbers);
+  } else {
+    numbers.push_back(as_integer(ids, "a device id"));
   }
-  const std::int64_t id = as_integer(ids, "a device id");
-  if (id < 0 || id >= limits::kDevices) {
-    bad_input(fmt::format("device id {} is out of range", id),
-              fmt::format("ids run from 0 to {}", limits::kDevices - 1));
-  }
-  devices.push_back(static_cast<int>(id));
 }
 
 }  // namespace
@@ -175,14 +155,16 @@ void Interpreter::declare_mesh(const Syntax& statement) {
         {std::string(axis[0].text), as_integer(evaluate(axis[1]), "the size of a mesh axis")});
   }
   if (statement[2].present()) {
-    append_device_ids(evaluate(statement[2]), mesh.devices);
+    Shape ids;
+    append_integers(evaluate(statement[2]), ids);
+    mesh.devices = device_ids(ids);
     if (mesh.devices.empty())
       bad_input("the list of devices is empty", "list one device id for each position");
     builder_.spend(std::ssize(mesh.devices));
   }
   focus(statement);
   if (mesh.axes.empty()) bad_input("a mesh needs an axis", "a mesh reads `mesh m(x=2, y=4)`");
-  fill_unknown_size(mesh, builder_);
+  infer_size(mesh, [&] { return builder_.device_count(); });
   builder_.declare(make_mesh(std::move(mesh)));
   bind(statement[0].text, builder_.mesh);
 }

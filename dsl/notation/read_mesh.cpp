@@ -220,24 +220,25 @@ Shape strided_ids(const Mesh& mesh, const Shape& strides) {
   return ids;
 }
 
-void infer_size(Mesh& mesh, std::int64_t device_count) {
+}  // namespace
+
+void infer_size(Mesh& mesh, const std::function<int()>& device_count) {
   const auto open = std::ranges::find(mesh.axes, -1, &MeshAxis::size);
   if (open == mesh.axes.end()) return;
   if (std::ranges::count(mesh.axes, -1, &MeshAxis::size) > 1)
     bad_input(fmt::format("mesh {} has more than one size of -1", mesh_text(mesh)),
               "only one can be inferred");
-  Mesh rest = mesh;
-  rest.axes[open - mesh.axes.begin()].size = 1;
-  const std::int64_t known = make_mesh({.axes = rest.axes})->size();
-  if (device_count % known != 0) {
+  open->size = 1;
+  const std::int64_t known = make_mesh({.axes = mesh.axes})->size();
+  const std::int64_t devices = mesh.devices.empty() ? device_count() : std::ssize(mesh.devices);
+  if (devices % known != 0) {
     bad_input(fmt::format("the size of mesh axis '{}' cannot be inferred: {} is not a multiple of {}",
-                          open->name, counted(device_count, "device"), known),
-              "give the size, or the number of devices with --device-count");
+                          open->name, counted(devices, "device"), known),
+              mesh.devices.empty() ? "give the size, or the number of devices with --device-count"
+                                   : "list one device id for each position");
   }
-  open->size = device_count / known;
+  open->size = devices / known;
 }
-
-}  // namespace
 
 Mesh unnamed_mesh(const Shape& sizes) {
   Mesh mesh;
@@ -322,7 +323,7 @@ Mesh mesh_in(std::string_view text) {
 MeshPtr read_mesh(std::string_view text, const std::vector<int>& devices, int device_count) {
   Mesh mesh = mesh_in(unwrap_paste(text));
   if (!devices.empty()) mesh.devices = devices;
-  infer_size(mesh, mesh.devices.empty() ? device_count : std::ssize(mesh.devices));
+  infer_size(mesh, [&] { return device_count; });
   return make_mesh(std::move(mesh));
 }
 

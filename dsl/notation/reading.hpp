@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -33,6 +34,9 @@ std::array<Reading, 2> read_pair(std::string_view first, std::string_view second
 
 // For meshes whose axes have no names: a, b, c, ...
 Mesh unnamed_mesh(const Shape& sizes);
+
+// Works out a size of -1, from the devices that the mesh lists or else from `device_count`.
+void infer_size(Mesh& mesh, const std::function<int()>& device_count);
 
 // Refuses ids outside the limit.
 std::vector<int> device_ids(std::span<const std::int64_t> numbers);

@@ -24,12 +24,10 @@ Dims listed_dims(const Value& axes, const Type& type, int extra = 0) {
   return dims;
 }
 
-Tensor ravel(Builder& builder, const Tensor& x) { return builder.reshape(x, {element_count(x.shape())}); }
-
 // Without an axis, NumPy works on the flattened array.
 std::pair<Tensor, int> along(const Call& call, const Value& axis) {
   const Tensor x = call.tensor(0);
-  return axis.is_none() ? std::pair{ravel(call.builder, x), 0} : std::pair{x, as_dim(axis, x.type())};
+  return axis.is_none() ? std::pair{call.builder.ravel(x), 0} : std::pair{x, as_dim(axis, x.type())};
 }
 
 Value reshape(const Call& call) {
@@ -159,7 +157,7 @@ std::vector<Tensor> parts_to_join(Builder& builder, std::span<const Value> parts
 
 Value concatenate(const Call& call) {
   std::vector<Tensor> parts = parts_to_join(call.builder, iterate(call.builder, call[0], "arrays"));
-  for (Tensor& part : parts) part = call[1].is_none() ? ravel(call.builder, part) : part;
+  for (Tensor& part : parts) part = call[1].is_none() ? call.builder.ravel(part) : part;
   const int dim = call[1].is_none() ? 0 : as_dim(call[1], parts[0].type());
   require_alike(parts, {dim});
   return call.builder.concatenate(parts, dim);
@@ -258,7 +256,7 @@ Value pad(const Call& call) {
 
 Value roll(const Call& call) {
   const Tensor given = call.tensor(0);
-  Tensor x = call[2].is_none() ? ravel(call.builder, given) : given;
+  Tensor x = call[2].is_none() ? call.builder.ravel(given) : given;
   const Shape shifts = as_integers(call[1], "shift");
   const Shape axes = call[2].is_none() ? Shape{0} : as_integers(call[2], "an axis");
   if (shifts.size() != axes.size() && shifts.size() != 1 && axes.size() != 1) {
@@ -296,7 +294,7 @@ Value iota(const Call& call) {
 constexpr auto kFunctions = std::to_array<Builtin>({
     {"reshape", "x, *shape", "the same elements in another shape; one size may be -1", reshape},
     {"ravel", "x", "x in one dimension",
-     [](const Call& call) -> Value { return ravel(call.builder, call.tensor(0)); }},
+     [](const Call& call) -> Value { return call.builder.ravel(call.tensor(0)); }},
     {"transpose", "x, *axes", "x with its axes in another order; reversed by default", transpose},
     {"swapaxes", "x, axis1, axis2", "x with two axes exchanged", swapaxes},
     {"moveaxis", "x, source, destination", "x with some axes moved", moveaxis},

@@ -176,7 +176,7 @@ template <Mode Fold>
 Value position(const Call& call) {
   Builder& builder = call.builder;
   Tensor x = call.tensor(0);
-  if (call[1].is_none()) x = builder.reshape(x, {element_count(x.shape())});
+  if (call[1].is_none()) x = builder.ravel(x);
   const int dim = call[1].is_none() ? 0 : as_dim(call[1], x.type());
   const Tensor is_extreme = elementwise(builder, Equal, x, fold(builder, x, Fold, {dim}, true));
   const Tensor hits = elementwise(builder, Or, is_extreme, elementwise(builder, NotEqual, x, x));
