@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "dsl/base/text.hpp"
 #include "dsl/explain/snippets.hpp"
 
 namespace meshard {

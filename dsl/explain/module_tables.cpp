@@ -109,7 +109,8 @@ class Tabulator {
   Tabulator(const SeenModule& module, const MeshPtr& given) : module_(module) {
     tables_ = {.name = module.name, .first_line = module.first_line, .count = module.count};
     for (const auto& entry : module.meshes) {
-      const std::string problem = problem_with([&] { meshes_[entry.first] = read_mesh(entry.second); });
+      const std::string problem =
+          problem_with([&] { meshes_.emplace(entry.first, read_mesh(entry.second)); });
       if (!problem.empty())
         tables_.notes.push_back(fmt::format("mesh @{} cannot be read: {}", entry.first, problem));
     }
@@ -155,7 +156,7 @@ class Tabulator {
     }
     MeshPtr own;
     for (const auto& [name, mesh] : meshes_) {
-      if (mesh && (!own || mesh->size() > own->size())) own = mesh;
+      if (!own || mesh->size() > own->size()) own = mesh;
     }
     if (devices == 0 && own) devices = own->size();
     if (given && (devices == 0 || devices == given->size())) {
@@ -175,7 +176,7 @@ class Tabulator {
   [[nodiscard]] MeshPtr mesh_for(const std::string& sharding) const {
     const std::string_view name = after(sharding, "<@");
     const auto found = meshes_.find(std::string(name.substr(0, name.find(','))));
-    return found != meshes_.end() && found->second ? found->second : tables_.mesh;
+    return found != meshes_.end() ? found->second : tables_.mesh;
   }
 
   void read_value(ValueRow& row) const {

@@ -6,7 +6,6 @@
 
 #include <fmt/core.h>
 
-#include "dsl/base/limits.hpp"
 #include "dsl/base/wording.hpp"
 #include "dsl/layout/processes.hpp"
 

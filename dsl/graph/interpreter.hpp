@@ -119,7 +119,7 @@ class Interpreter {
   std::vector<Frame> frames_;
   std::unordered_map<std::string, int> calls_made_;  // by the path of the function
   int call_depth_ = 0;
-  int depth_ = 0;  // of evaluate() and execute_block() together, which bounds the stack
+  int depth_ = 0;  // of expressions, comprehensions and blocks together, which bounds the stack
   std::int64_t statements_ = 0;
   Value returned_;
 

@@ -101,10 +101,11 @@ struct Program {
   std::vector<Definition> definitions;  // in order of first binding
 };
 
-// What `elaborate` throws from inside a `def` or a loop.
+// What `elaborate` throws from a statement. The trace is of the calls and loops around it.
 struct TracedError : Error {
   using Error::Error;
-  std::vector<std::string> trace;  // innermost first: "in layer, called from line 12", "with i = 3"
+  // Innermost first: "in layer(), called from line 12", "with i = 3, in the loop on line 9".
+  std::vector<std::string> trace;
 };
 
 // `text` is decoded. Errors carry a span in it.

@@ -134,7 +134,7 @@ struct Function {
   std::string signature;
   const syntax::Node* definition = nullptr;
   Scope* enclosing = nullptr;
-  Values defaults;  // of its last parameters
+  Values defaults;  // of the parameters that have one, in order
 };
 
 // A value that is known only once the program is planned, or has run. It holds no tensor.

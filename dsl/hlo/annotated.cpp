@@ -1,6 +1,4 @@
 // The annotated module: each primitive as the HLO that JAX would emit for it.
-#include <algorithm>
-
 #include <fmt/core.h>
 
 #include "dsl/base/wording.hpp"

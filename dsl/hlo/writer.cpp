@@ -100,12 +100,6 @@ std::string identifier(std::string_view label) {
   return is_type_name(name) ? name + "_" : name;
 }
 
-}  // namespace
-
-std::string braced(std::span<const int> numbers) {
-  return "{" + join(Shape(numbers.begin(), numbers.end()), ",") + "}";
-}
-
 std::string quoted(std::string_view text) {
   std::string result = "\"";
   for (const char c : text) {
@@ -116,6 +110,12 @@ std::string quoted(std::string_view text) {
     }
   }
   return result + "\"";
+}
+
+}  // namespace
+
+std::string braced(std::span<const int> numbers) {
+  return "{" + join(Shape(numbers.begin(), numbers.end()), ",") + "}";
 }
 
 Writer::Writer(const Graph& graph, DeviceListForm form)

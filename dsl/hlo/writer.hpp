@@ -23,14 +23,12 @@ using Results = std::vector<Result>;
 
 // "{0,2}"
 std::string braced(std::span<const int> numbers);
-// In double quotes, with escapes.
-std::string quoted(std::string_view text);
 
 class Writer {
  public:
   Writer(const Graph& graph, DeviceListForm form);
 
-  // Instructions from here on are named after `label`, and point at this line of the program.
+  // The next value to be completed is named after `label`, and points at this line of the program.
   void start(std::string_view label, int line);
   // `attributes` is empty, or starts with ", ".
   Result add(const Type& type, std::string_view opcode, const Results& operands,

@@ -6,7 +6,6 @@
 #include <fmt/core.h>
 
 #include "dsl/base/wording.hpp"
-#include "dsl/notation/paste.hpp"
 #include "dsl/notation/read_mesh.hpp"
 
 namespace meshard {

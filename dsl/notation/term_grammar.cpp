@@ -1,5 +1,5 @@
 // The grammar of terms.
-#include <algorithm>
+#include <utility>
 
 #include <fmt/core.h>
 #include <tao/pegtl/ascii.hpp>

@@ -1,5 +1,6 @@
 // Writes a layout in each notation.
-#include "dsl/base/wording.hpp"
+#include <algorithm>
+
 #include "dsl/layout/recognise.hpp"
 #include "dsl/notation/hlo_sharding.hpp"
 #include "dsl/notation/literals.hpp"

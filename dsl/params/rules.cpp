@@ -38,8 +38,9 @@ Rule read_rule(const YamlNode& node) {
   node.allow_keys({"match", "sharding", "sections", "unit", "dim"});
   Rule rule{node.place()};
   const YamlNode& match = node.at("match");
-  if (match.children.empty()) rule.patterns.push_back(match.text());
-  if (rule.patterns.empty()) {
+  if (match.children.empty()) {
+    rule.patterns.push_back(match.text());
+  } else {
     for (const YamlNode& pattern : match.list()) rule.patterns.push_back(pattern.text());
   }
   const YamlNode& sharding = node.at("sharding");

@@ -82,7 +82,6 @@ Tensor broadcast_to(Builder& builder, const Tensor& x, const Shape& shape);
 
 // sources.cpp
 
-Scalar scalar_of(const Value& number, DType dtype);
 // The dtype that numbers, or nested lists of them, take when left to themselves.
 DType natural_dtype(const Value& numbers);
 // Numbers become constants directly in `dtype`.

@@ -1,5 +1,4 @@
 // Shardings, and the functions that place arrays.
-#include <algorithm>
 #include <array>
 
 #include <fmt/core.h>

@@ -27,6 +27,15 @@ Scalar fitted(Scalar scalar, DType dtype) {
   return scalar;
 }
 
+Scalar scalar_of(const Value& number, DType dtype) {
+  const Scalar scalar = fitted(both_ways(number), dtype);
+  if (number.is_integer() && dtype <= DType::S32 && !fits_s32(scalar.integer)) {
+    bad_input(fmt::format("{} does not fit in {}", scalar.integer, dtype_name(dtype)),
+              "convert the array with astype(x, s64)");
+  }
+  return scalar;
+}
+
 void flatten(const Value& value, std::span<const std::int64_t> shape, DType dtype,
              std::vector<Scalar>& elements) {
   const Values* items = items_if(value);
@@ -185,15 +194,6 @@ constexpr auto kFunctions = std::to_array<Builtin>({
 }  // namespace
 
 std::span<const Builtin> source_functions() { return kFunctions; }
-
-Scalar scalar_of(const Value& number, DType dtype) {
-  const Scalar scalar = fitted(both_ways(number), dtype);
-  if (number.is_integer() && dtype <= DType::S32 && !fits_s32(scalar.integer)) {
-    bad_input(fmt::format("{} does not fit in {}", scalar.integer, dtype_name(dtype)),
-              "convert the array with astype(x, s64)");
-  }
-  return scalar;
-}
 
 DType natural_dtype(const Value& numbers) {
   if (numbers.get<bool>() != nullptr) return DType::Pred;
