@@ -101,10 +101,9 @@ void Interpreter::check_defines_used() {
     for (const Scope::Entry& entry : globals_.entries) {
       if (entry.is_const) consts.emplace_back(entry.name);
     }
-    std::string hint = did_you_mean(name, consts);
-    if (hint.empty())
-      hint = consts.empty() ? "-D overrides a line such as `const N = 12`"
-                            : "its consts are " + join(consts, ", ");
+    const std::string hint = did_you_mean(name, consts,
+                                          consts.empty() ? "-D overrides a line such as `const N = 12`"
+                                                         : "its consts are " + join(consts, ", "));
     bad_input(fmt::format("-D {0}: the program has no `const {0}`", printable(name)), hint);
   }
 }

@@ -56,8 +56,7 @@ std::string walk_text(const Walk& walk) {
 // The first dimension that `axis` splits, or -1.
 int dim_split_by(const Layout& layout, const Axis& axis) {
   for (int d = 0; layout.is_spec() && d < std::ssize(layout.sharding.dims); ++d) {
-    if (std::ranges::any_of(layout.sharding.dims[d], [&](const Axis& used) { return clash(used, axis); }))
-      return d;
+    if (clashes(layout.sharding.dims[d], axis)) return d;
   }
   return -1;
 }

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "dsl/base/limits.hpp"
+#include "dsl/base/sorting.hpp"
 #include "dsl/base/wording.hpp"
 #include "dsl/layout/recognise.hpp"
 #include "dsl/notation/hlo_sharding.hpp"
@@ -132,8 +133,7 @@ Shape cuts_for(const HloSharding& hlo) {
 // Nothing unless each cut divides the next.
 std::optional<Mesh> mesh_with_cuts(Shape cuts, std::int64_t devices) {
   cuts.insert(cuts.end(), {1, devices});
-  std::ranges::sort(cuts, std::greater<>());
-  cuts.erase(std::ranges::unique(cuts).begin(), cuts.end());
+  sort_distinct(cuts, std::greater<>());
   if (cuts.front() > devices) return std::nullopt;
   Shape sizes;
   for (std::size_t i = 1; i < cuts.size(); ++i) {

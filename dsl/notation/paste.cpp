@@ -8,11 +8,10 @@
 
 #include "dsl/base/decode.hpp"
 #include "dsl/base/error.hpp"
+#include "dsl/base/text.hpp"
 
 namespace meshard {
 namespace {
-
-bool continues_character(char c) { return (c & 0xC0) == 0x80; }
 
 // The nearest place at or before `offset` that is not inside a character.
 std::size_t character_start(std::string_view text, std::size_t offset) {

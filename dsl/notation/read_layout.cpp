@@ -299,8 +299,7 @@ class Reader {
       return from_terms(term.items);
     const std::array<std::string, 6> known = {"PartitionSpec", "NamedSharding", "Shard",
                                               "Replicate",     "Partial",       "index_map"};
-    const std::string suggestion = did_you_mean(term.name(), known);
-    unexpected(term, "a sharding", suggestion.empty() ? kShardingHint : suggestion);
+    unexpected(term, "a sharding", did_you_mean(term.name(), known, kShardingHint));
   }
 
   const Shape& shape_;

@@ -25,10 +25,8 @@ constexpr std::string_view kDigits = "0123456789";
 DType expect_dtype(std::string_view name) {
   const std::string_view bare = name.substr(name.rfind('.') + 1);
   if (const std::optional<DType> dtype = dtype_named(bare)) return *dtype;
-  const std::vector<std::string> names = dtype_names();
-  const std::string suggestion = did_you_mean(bare, names);
   bad_input(excerpt(name) + " is not a dtype",
-            suggestion.empty() ? "dtypes have HLO's or NumPy's names, such as bf16 or float32" : suggestion);
+            did_you_mean(bare, dtype_names(), "dtypes have HLO's or NumPy's names, such as bf16 or float32"));
 }
 
 // 8x4, 8x4xf32 or f32: sizes that each end in x or with the text, then perhaps a dtype.

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "dsl/base/limits.hpp"
+#include "dsl/base/sorting.hpp"
 #include "dsl/base/wording.hpp"
 
 namespace meshard {
@@ -131,8 +132,7 @@ WrittenMap make_2d_index_map(const std::vector<std::int64_t>& rows, const std::v
   for (std::size_t i = 0; i + 1 < rows.size(); ++i) {
     for (std::size_t j = 0; j + 1 < columns.size(); ++j) {
       std::vector<std::int64_t> set = holders[i][j];
-      std::ranges::sort(set);
-      set.erase(std::ranges::unique(set).begin(), set.end());
+      sort_distinct(set);
       for (const std::int64_t device : set) {
         by_device[device].push_back(
             {WrittenSlice{rows[i], rows[i + 1]}, WrittenSlice{columns[j], columns[j + 1]}});

@@ -76,10 +76,9 @@ Axes mesh_axes_for(const Rules& rules, const std::string& name, const Mesh& mesh
   }
   if (!axes.empty() || logical != rules.logical_axes.end()) return axes;
   for (const auto& [other, targets] : rules.logical_axes) known.push_back(other);
-  const std::string hint = did_you_mean(name, known);
   bad_input(fmt::format("{} is neither a logical axis nor an axis of the mesh {}", in_quotes(name),
                         mesh_text(mesh)),
-            hint.empty() ? "map it to mesh axes under 'axes:'" : hint);
+            did_you_mean(name, known, "map it to mesh axes under 'axes:'"));
 }
 
 Layout layout_of_axes(const Rules& rules, const Rule& rule, const Shape& shape, const MeshPtr& mesh) {

@@ -9,6 +9,7 @@
 
 #include "dsl/base/decode.hpp"
 #include "dsl/base/limits.hpp"
+#include "dsl/base/text.hpp"
 #include "dsl/base/wording.hpp"
 #include "dsl/syntax/parser.hpp"
 
@@ -62,7 +63,9 @@ bool is_word_byte(char c) { return std::isalnum(static_cast<unsigned char>(c)) !
 std::string_view first_token(std::string_view rest) {
   constexpr std::size_t kLongest = 60;
   if (rest.empty()) return rest;
-  const auto continues = [&](char c) { return is_word_byte(rest[0]) ? is_word_byte(c) : (c & 0xC0) == 0x80; };
+  const auto continues = [&](char c) {
+    return is_word_byte(rest[0]) ? is_word_byte(c) : continues_character(c);
+  };
   const auto length = std::find_if_not(rest.begin() + 1, rest.end(), continues) - rest.begin();
   return rest.substr(0, std::min<std::size_t>(length, kLongest));
 }

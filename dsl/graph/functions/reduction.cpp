@@ -12,9 +12,6 @@ namespace {
 using enum ScalarOp;
 using syntax::Operator;
 
-// JAX accumulates f16 and bf16 in f32.
-DType widened(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16 ? DType::F32 : dtype; }
-
 Tensor fold(Builder& builder, const Tensor& x, Mode mode, const Dims& dims, bool keep) {
   require_computable(x.dtype());
   const bool accumulates = mode == Mode::Sum || mode == Mode::Prod;
@@ -23,7 +20,7 @@ Tensor fold(Builder& builder, const Tensor& x, Mode mode, const Dims& dims, bool
     bad_input(fmt::format("dimension {} of {} is empty, so it has no {} element", dim, type_text(x.type()),
                           mode == Mode::Max ? "largest" : "smallest"));
   }
-  const Tensor operand = accumulates ? builder.convert(x, widened(x.dtype())) : x;
+  const Tensor operand = accumulates ? builder.convert(x, compute_dtype(x.dtype())) : x;
   const Tensor folded = builder.reduce(operand, mode, dims);
   return builder.convert(keep ? builder.expand_dims(folded, dims) : folded, x.dtype());
 }
@@ -101,7 +98,7 @@ std::pair<Tensor, Dims> real_operand(const Call& call) {
 }
 
 Tensor average(Builder& builder, const Tensor& x, const Dims& dims, bool keep, double spent = 0) {
-  const Tensor total = fold(builder, builder.convert(x, widened(x.dtype())), Mode::Sum, dims, keep);
+  const Tensor total = fold(builder, builder.convert(x, compute_dtype(x.dtype())), Mode::Sum, dims, keep);
   const double count = std::max(0.0, static_cast<double>(folded_count(x, dims)) - spent);
   return builder.convert(elementwise(builder, Divide, total, count), x.dtype());
 }
@@ -133,7 +130,7 @@ Value mean(const Call& call) {
 Value variance(const Call& call) {
   Builder& builder = call.builder;
   const auto [x, dims] = real_operand(call);
-  const Tensor wide = builder.convert(x, widened(x.dtype()));
+  const Tensor wide = builder.convert(x, compute_dtype(x.dtype()));
   const Tensor centred = elementwise(builder, Subtract, wide, average(builder, wide, dims, true));
   const Tensor squares = elementwise(builder, Multiply, centred, centred);
   return builder.convert(average(builder, squares, dims, is_true(call[3]), as_real(call[2], "ddof")),

@@ -219,9 +219,8 @@ Value module_member(bool is_lax, std::string_view name) {
   std::vector<std::string> known;
   for (const auto& entry : names()) known.emplace_back(entry.first);
   std::ranges::sort(known);
-  const std::string suggestion = did_you_mean(name, known);
   bad_input(fmt::format("the language has no '{}'", name),
-            suggestion.empty() ? "meshard(5) lists its functions" : suggestion);
+            did_you_mean(name, known, "meshard(5) lists its functions"));
 }
 
 Values bind_arguments(std::string_view signature, std::span<const Parameter> parameters, Given given) {
