@@ -7,6 +7,7 @@
 
 #include "dsl/base/checked.hpp"
 #include "dsl/base/wording.hpp"
+#include "dsl/transfer/chunk_finder.hpp"
 #include "runtime/host_source.hpp"
 #include "runtime/reference/reference.hpp"
 
@@ -50,16 +51,21 @@ std::optional<std::string> differing_replicas(const ArraySource& source, const A
                        chunk_name(*map, b), join(*index, ", "));
   };
   const std::vector<std::vector<int>> groups = replica_groups(*map);
-  for (std::size_t g = 0; g < groups.size(); ++g) {
-    std::vector<int> others(groups[g].begin() + 1, groups[g].end());
+  std::vector<bool> leads(map->size());
+  for (const std::vector<int>& group : groups) leads[group[0]] = true;
+  ChunkFinder finder(*map);
+  for (const std::vector<int>& group : groups) {
+    std::vector<int> others(group.begin() + 1, group.end());
     // The tiles of a sharding are equal or disjoint; the chunks of an index map may overlap in part.
-    for (std::size_t later = g + 1; !array.layout.is_spec() && later < groups.size(); ++later) {
-      others.push_back(groups[later][0]);
+    if (!array.layout.is_spec()) {
+      std::ranges::copy_if(finder.anywhere(map->box(group[0])), std::back_inserter(others),
+                           [&](int other) { return other > group[0] && leads[other]; });
     }
     for (const int other : others) {
-      if (std::optional<std::string> found = differ(groups[g][0], other)) return found;
+      if (std::optional<std::string> found = differ(group[0], other)) return found;
     }
   }
+
   return std::nullopt;
 }
 

@@ -43,18 +43,20 @@ History* load_history(const std::string& path) {
   return lines;
 }
 
-// libedit would write the file in place, and a full disk would then empty it.
+// In libedit's format. Its own function writes the file in place, so a full disk would empty it.
 void save_history(History* lines, const std::string& path) {
-  char* bytes = nullptr;
-  std::size_t size = 0;
-  std::FILE* const stream = open_memstream(&bytes, &size);
-  if (stream == nullptr) throw std::bad_alloc();
+  std::string text = "_HiStOrY_V2_\n";
   HistEvent event{};
-  history(lines, &event, H_SAVE_FP, stream);
-  std::fclose(stream);
-  const std::unique_ptr<char, void (*)(void*)> text(bytes, std::free);
+  for (int step = H_LAST; history(lines, &event, step) == 0; step = H_PREV) {
+    for (const unsigned char c : std::string_view(event.str)) {
+      text += c > ' ' && c <= '~' && c != '\\' ? std::string(1, static_cast<char>(c))
+                                               : fmt::format("\\{:03o}", c);
+    }
+    text += '\n';
+  }
+
   const bool is_new = kind_of(path) == PathKind::Missing;
-  replace_file(path, {text.get(), size});
+  replace_file(path, text);
   if (is_new) chmod(path.c_str(), S_IRUSR | S_IWUSR);
 }
 

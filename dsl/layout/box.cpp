@@ -187,6 +187,7 @@ std::vector<Box> subtract(BoxView a, BoxView b) {
 }
 
 void carve(std::vector<Box>& boxes, BoxView hole) {
+  if (std::ranges::none_of(boxes, [&](const Box& box) { return intersect(box, hole).has_value(); })) return;
   std::vector<Box> rest;
   rest.reserve(boxes.size());
   for (Box& box : boxes) {

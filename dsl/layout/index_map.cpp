@@ -46,12 +46,16 @@ void IndexMap::add(int device, BoxView box, int part) {
   ranges.insert(ranges.end(), box.begin(), box.end());
 }
 
+void check_chunk_count(std::int64_t chunks) {
+  if (chunks <= limits::kChunks) return;
+  bad_input(
+      fmt::format("an index map of {} exceeds the limit of {}", counted(chunks, "chunk"), limits::kChunks),
+      "merge chunks, or use steps");
+}
+
 IndexMap make_index_map(int rank, std::vector<Chunk> chunks, Mode mode) {
-  if (std::ssize(chunks) > limits::kChunks) {
-    bad_input(fmt::format("an index map of {} exceeds the limit of {}", counted(std::ssize(chunks), "chunk"),
-                          limits::kChunks),
-              "merge chunks, or use steps");
-  }
+  check_chunk_count(std::ssize(chunks));
+
   std::ranges::stable_sort(chunks, {}, &Chunk::device);
   IndexMap map{.rank = rank, .mode = mode};
   for (const Chunk& chunk : chunks) map.add(chunk.device, chunk.box, mode == Mode::Replica ? 0 : map.size());

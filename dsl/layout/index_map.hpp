@@ -38,6 +38,9 @@ struct Chunk {
   Box box;
 };
 
+// Refuses more than an index map may have.
+void check_chunk_count(std::int64_t chunks);
+
 // From chunks in any order of devices.
 IndexMap make_index_map(int rank, std::vector<Chunk> chunks, Mode mode = Mode::Replica);
 

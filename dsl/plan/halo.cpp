@@ -3,11 +3,10 @@
 #include <algorithm>
 
 #include "dsl/plan/patch.hpp"
+#include "dsl/transfer/chunk_finder.hpp"
 
 namespace meshard {
 namespace {
-
-using Maps = std::vector<std::shared_ptr<const IndexMap>>;
 
 // Joins neighbours, so that a halo goes in few messages.
 void add_joined(std::vector<Box>& boxes, Box box) {
@@ -17,19 +16,25 @@ void add_joined(std::vector<Box>& boxes, Box box) {
   boxes.push_back(std::move(box));
 }
 
-void add_lacking(Box read, int device, const Maps& held, std::vector<bool>& drawn,
-                 std::vector<Box>& lacking) {
-  std::vector<Box> fresh = {std::move(read)};
-  for (std::size_t i = 0; i < held.size(); ++i) {
-    const ChunkSpan span = chunks_on(*held[i], device);
-    for (int chunk = span.first; chunk < span.last; ++chunk) {
-      const BoxView box = held[i]->box(chunk);
+// A layout that devices hold.
+struct Holding {
+  std::shared_ptr<const IndexMap> map;
+  ChunkFinder finder = ChunkFinder(*map);
+  bool drawn = false;
+};
+
+void add_lacking(const Box& read, int device, std::vector<Holding>& held, std::vector<Box>& lacking) {
+  std::vector<Box> fresh = {read};
+  for (Holding& holding : held) {
+    for (const int chunk : holding.finder.on_device(device, read)) {
+      const BoxView box = holding.map->box(chunk);
       if (std::ranges::none_of(fresh, [&](const Box& piece) { return intersect(piece, box).has_value(); }))
         continue;
-      drawn[i] = true;
+      holding.drawn = true;
       carve(fresh, box);
     }
   }
+
   for (std::size_t i = 0; i < lacking.size() && !fresh.empty(); ++i) carve(fresh, lacking[i]);
   for (Box& box : fresh) add_joined(lacking, std::move(box));
 }
@@ -39,13 +44,13 @@ void add_lacking(Box read, int device, const Maps& held, std::vector<bool>& draw
 Halo find_halo(const Needs& needs, std::span<const int> wanted, std::span<const int> held) {
   const Need& first = needs[wanted.front()];
   const MeshPtr& mesh = needs.layout(first.layout).mesh;
-  Maps work;
+  std::vector<std::shared_ptr<const IndexMap>> work;
   for (const int need : wanted)
     work.push_back(
         index_map_of(needs.layout(needs[need].layout), needs.geometry(needs[need].geometry).space));
-  Maps have;
-  for (const int layout : held) have.push_back(index_map_of(needs.layout(layout), first.type.shape));
-  std::vector<bool> drawn(held.size());
+  std::vector<Holding> have;
+  for (const int layout : held) have.push_back({index_map_of(needs.layout(layout), first.type.shape)});
+
   IndexMap map{.rank = first.type.rank()};
   const std::vector<int> positions = positions_by_device(*mesh);
   for (int device = 0; device < std::ssize(positions); ++device) {
@@ -53,13 +58,16 @@ Halo find_halo(const Needs& needs, std::span<const int> wanted, std::span<const 
     for (std::size_t i = 0; i < wanted.size(); ++i) {
       const ChunkSpan span = chunks_on(*work[i], device);
       for (int chunk = span.first; chunk < span.last; ++chunk) {
-        for (Box& read : image(needs.geometry(needs[wanted[i]].geometry).patch, work[i]->box(chunk))) {
-          add_lacking(std::move(read), device, have, drawn, lacking);
+        for (const Box& read : image(needs.geometry(needs[wanted[i]].geometry).patch, work[i]->box(chunk))) {
+          add_lacking(read, device, have, lacking);
         }
       }
     }
     for (const Box& box : lacking) map.add(device, box);
   }
+  std::vector<bool> drawn(have.size());
+  std::transform(have.begin(), have.end(), drawn.begin(),
+                 [](const Holding& holding) { return holding.drawn; });
   return {explicit_layout(mesh, std::move(map)), std::move(drawn)};
 }
 

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
+
+#include "dsl/transfer/chunk_finder.hpp"
 
 namespace meshard {
 namespace {
@@ -15,14 +18,22 @@ std::vector<Chunk> chunks_of(const IndexMap& map) {
 }
 
 // Each element goes to the first chunk that has it, so that nothing is folded twice.
-std::vector<Chunk> without_overlap(const std::vector<Chunk>& offers) {
+std::vector<Chunk> without_overlap(std::vector<Chunk> offers) {
+  std::set<Box> seen;
+  std::erase_if(offers,
+                [&](const Chunk& offer) { return is_empty(offer.box) || !seen.insert(offer.box).second; });
+  std::vector<BoxView> boxes(offers.size());
+  std::ranges::transform(offers, boxes.begin(), &Chunk::box);
+  const BoxTree tree(std::move(boxes));
+
   std::vector<Chunk> chunks;
+  std::vector<std::size_t> starts;  // of each offer's chunks
   for (const Chunk& offer : offers) {
-    if (is_empty(offer.box)) continue;
+    starts.push_back(chunks.size());
     std::vector<Box> fresh = {offer.box};
-    for (const Chunk& earlier : chunks) {
-      if (intersect(earlier.box, offer.box)) carve(fresh, earlier.box);
-      if (fresh.empty()) break;
+    for (const int earlier : tree.overlapping(offer.box)) {
+      if (fresh.empty() || earlier + 1 == std::ssize(starts)) break;
+      for (std::size_t k = starts[earlier]; k < starts[earlier + 1]; ++k) carve(fresh, chunks[k].box);
     }
     for (Box& box : fresh) chunks.push_back({offer.device, std::move(box)});
   }
@@ -30,12 +41,18 @@ std::vector<Chunk> without_overlap(const std::vector<Chunk>& offers) {
 }
 
 bool overlaps_within_a_device(const IndexMap& map) {
+  ChunkFinder finder(map);
   for (int k = 0; k < map.size(); ++k) {
-    for (int other = k + 1; other < map.size() && map.devices[other] == map.devices[k]; ++other) {
-      if (intersect(map.box(k), map.box(other))) return true;
-    }
+    if (finder.on_device(map.devices[k], map.box(k)).size() > 1) return true;
   }
   return false;
+}
+
+// What `region` of the rule's space reads of an operand.
+Box operand_box(BoxView region, const FactorMap& operand) {
+  Box box;
+  for (const std::vector<int>& factors : operand) box.push_back(region[factors[0]]);
+  return box;
 }
 
 // `region` of the rule's space, cut down to what reads only `chunk` of the operand.
@@ -50,18 +67,19 @@ std::vector<Chunk> block_products(const FactorRule& rule, const IndexMap* left, 
   const IndexMap& first = left != nullptr ? *left : *right;
   std::vector<Chunk> paired;
   std::vector<Chunk> single;
+  ChunkFinder beside(right != nullptr ? *right : first);
   for (int k = 0; k < first.size(); ++k) {
     const int device = first.devices[k];
     single.push_back(
         {device, restricted(whole_box(rule.sizes), rule.tensors[left != nullptr ? 0 : 1], first.box(k))});
     if (left == nullptr || right == nullptr) continue;
-    const ChunkSpan beside = chunks_on(*right, device);
-    for (int other = beside.first; other < beside.last; ++other) {
+    for (const int other : beside.on_device(device, operand_box(single.back().box, rule.tensors[1]))) {
       paired.push_back({device, restricted(single.back().box, rule.tensors[1], right->box(other))});
     }
+    check_chunk_count(std::ssize(paired));
   }
   paired.insert(paired.end(), single.begin(), single.end());
-  return without_overlap(paired);
+  return without_overlap(std::move(paired));
 }
 
 Layout result_of(const Work& work, Mode fold) {
@@ -111,16 +129,13 @@ Layout operand_layout(const Work& work, const FactorMap& operand) {
   const IndexMap& map = *work.layout.map;
   if (std::ssize(operand) == map.rank && std::ranges::is_sorted(operand)) return work.layout;
   std::vector<Chunk> chunks;
+  std::set<std::pair<int, Box>> seen;
   for (int k = 0; k < map.size(); ++k) {
     if (is_empty(map.box(k))) continue;
-    Chunk chunk{.device = map.devices[k]};
-    for (const std::vector<int>& factors : operand) chunk.box.push_back(map.box(k)[factors[0]]);
-    const auto beside = chunks.rbegin();
-    const auto others =
-        std::find_if(beside, chunks.rend(), [&](const Chunk& c) { return c.device != chunk.device; });
-    if (std::none_of(beside, others, [&](const Chunk& c) { return c.box == chunk.box; }))
-      chunks.push_back(std::move(chunk));
+    Box box = operand_box(map.box(k), operand);
+    if (seen.emplace(map.devices[k], box).second) chunks.push_back({map.devices[k], std::move(box)});
   }
+
   return explicit_layout(work.layout.mesh,
                          make_index_map(static_cast<int>(operand.size()), std::move(chunks)));
 }

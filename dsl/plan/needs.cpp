@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "dsl/plan/patch.hpp"
+#include "dsl/transfer/chunk_finder.hpp"
 #include "dsl/transfer/transfer.hpp"
 
 namespace meshard {
@@ -51,11 +52,12 @@ double joint_tile_count(const Sharding& a, const Sharding& b) {
 }
 
 bool holds_every_chunk(const IndexMap& held, const IndexMap& wanted) {
+  ChunkFinder finder(held);
   for (int chunk = 0; chunk < wanted.size(); ++chunk) {
-    const ChunkSpan span = chunks_on(held, wanted.devices[chunk]);
-    bool found = is_empty(wanted.box(chunk));
-    for (int k = span.first; k < span.last && !found; ++k) found = contains(held.box(k), wanted.box(chunk));
-    if (!found) return false;
+    const BoxView box = wanted.box(chunk);
+    const auto holds_it = [&](int k) { return contains(held.box(k), box); };
+    if (!is_empty(box) && std::ranges::none_of(finder.on_device(wanted.devices[chunk], box), holds_it))
+      return false;
   }
   return true;
 }

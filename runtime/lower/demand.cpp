@@ -11,9 +11,10 @@ namespace meshard {
 namespace {
 
 // These lie below the measured sizes, so that nothing which fits is refused.
-constexpr std::int64_t kTaskBytes = 150;  // of one chunk of one step, with its buffer
-constexpr std::int64_t kCopyBytes = 130;  // of a move in a launch
-constexpr std::int64_t kTermBytes = 60;   // of a move that may be one more term of a fold
+constexpr std::int64_t kTaskBytes = 150;        // of one chunk of one step, with its buffer
+constexpr std::int64_t kExpressionBytes = 400;  // the same, of a step that evaluates an expression
+constexpr std::int64_t kCopyBytes = 130;        // of a move in a launch
+constexpr std::int64_t kTermBytes = 60;         // of a move that may be one more term of a fold
 constexpr std::int64_t kDraftBytes =
     200;  // of a move while its transfer is lowered, which every process does whole
 
@@ -81,7 +82,9 @@ std::int64_t least_listing_bytes(const Plan& plan, const Residence& residence,
       own_move_bytes =
           (alone ? moves : share) * (source.layout.mode() == Mode::Replica ? kCopyBytes : kTermBytes);
     }
-    listed += std::max(own_chunks * kTaskBytes, own_move_bytes);
+    const auto* map = std::get_if<step::Map>(&step.action);
+    const bool evaluates = map != nullptr && map->expression.size() > 1;
+    listed += std::max(own_chunks * (evaluates ? kExpressionBytes : kTaskBytes), own_move_bytes);
     peak = std::max(peak, listed + moves * kDraftBytes);
   }
   return peak;

@@ -73,6 +73,7 @@ class PlanLowering {
                     live_bytes_[placed.map->devices[chunk]] -= bytes;
                   });
     // An alias that is made later, and never read, still asks for the buffers.
+    placed.finder = nullptr;
     placed.map = nullptr;
     placed.keepers = nullptr;
   }

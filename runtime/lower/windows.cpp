@@ -1,6 +1,24 @@
 #include "runtime/lower/windows.hpp"
 
+#include "dsl/base/sorting.hpp"
+#include "dsl/plan/patch.hpp"
+
 namespace meshard {
+namespace {
+
+// The device's chunks that the patch may read within `box`, ascending.
+std::vector<int> chunks_read(PlacedArray& placed, int device, const Patch& patch, BoxView box) {
+  const ChunkSpan held = chunks_on(*placed.map, device);
+  if (held.last - held.first == 1) return {held.first};
+  if (!placed.finder) placed.finder = std::make_unique<ChunkFinder>(*placed.map);
+  std::vector<int> chunks;
+  for (const Box& read : image(patch, box))
+    std::ranges::copy(placed.finder->on_device(device, read), std::back_inserter(chunks));
+  sort_distinct(chunks);
+  return chunks;
+}
+
+}  // namespace
 
 Strided ArenaWindow::strided(BoxView box) const {
   Window part = narrow(window, box);
@@ -20,10 +38,9 @@ std::vector<ArenaWindow> find_windows(Lowering& lowering, const View& view, int 
       }
     }
     for (const ArrayId source : patch.sources) {
-      const PlacedArray& placed = lowering.arrays[source];
-      const ChunkSpan held = chunks_on(*placed.map, device);
-      for (int chunk = held.first; chunk < held.last && !wanted.empty(); ++chunk) {
-        if (placed.buffers[chunk] == kNoBuffer) continue;
+      PlacedArray& placed = lowering.arrays[source];
+      for (const int chunk : chunks_read(placed, device, patch, box)) {
+        if (wanted.empty() || placed.buffers[chunk] == kNoBuffer) continue;
         for (Window& window : claim_windows(patch, placed.map->box(chunk), wanted)) {
           reads.push_back(placed.buffers[chunk]);
           found.push_back({std::move(window), lowering.recorder.offset(placed.buffers[chunk]), width});

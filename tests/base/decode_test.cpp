@@ -1,9 +1,12 @@
 #include "dsl/base/decode.hpp"
 
+#include <filesystem>
 #include <string>
 
+#include "dsl/base/error.hpp"
 #include "dsl/base/text_file.hpp"
 #include "tests/catch.hpp"
+#include "tests/support/workspace.hpp"
 
 using namespace meshard;
 using namespace std::string_literals;
@@ -37,4 +40,23 @@ TEST_CASE("typeset characters become what was typed") {
 TEST_CASE("printable text cannot steer a terminal") {
   CHECK(printable("\x1b[2Jé\n\t\xFF\xC2\x9B\xED\xA0\x80") == R"(\x1b[2Jé\n\t\xff\x9b\xed\xa0\x80)");
   CHECK(printable("a\u2028b") == "a\\u2028b");
+}
+
+TEST_CASE("a text file may grow while it is read, but not shrink") {
+  const testing::Workspace here;
+  here.write("log", std::string(1 << 20, 'x'));
+  TextFile file(here.path("log"));
+  REQUIRE_FALSE(file.next_block().empty());
+  const auto read_on = [&] {
+    while (!file.next_block().empty()) {
+    }
+  };
+  SECTION("grows") {
+    std::filesystem::resize_file(here.path("log"), 2 << 20);
+    CHECK_NOTHROW(read_on());
+  }
+  SECTION("shrinks") {
+    std::filesystem::resize_file(here.path("log"), 10);
+    CHECK_THROWS_WITH(read_on(), mentions("shrank while it was being read"));
+  }
 }

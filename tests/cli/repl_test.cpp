@@ -184,7 +184,7 @@ TEST_CASE("history outlives the REPL, and can be searched") {
     Terminal killed(here, "meshard repl");
     killed.await(">>> ");
     killed.enter("6 * 7");
-    killed.enter("100 + 11");
+    killed.enter(R"(len("é\\") + 109)");
   }
   Terminal terminal(here, "meshard repl");
   terminal.await(">>> ");
@@ -194,6 +194,21 @@ TEST_CASE("history outlives the REPL, and can be searched") {
           "\x12"
           "6 \r")
       .await("42");
+}
+
+TEST_CASE("a history that cannot be written stays as it was") {
+  const Workspace here;
+  {
+    Terminal first(here, "env MESHARD_HISTORY=history meshard repl");
+    first.await(">>> ");
+    first.enter("6 * 7 # " + std::string(2000, 'x'));
+  }
+  const std::string before = here.read("history");
+  REQUIRE(before.size() > 2000);
+  Terminal second(here, "bash -c 'ulimit -f 1; MESHARD_HISTORY=history exec meshard repl'");
+  second.await(">>> ");
+  CHECK_THAT(second.enter("100 + 11"), mentions("cannot keep the history") && mentions("111"));
+  CHECK(here.read("history") == before);
 }
 
 TEST_CASE("a long computation shows progress, and Ctrl-C stops only it") {

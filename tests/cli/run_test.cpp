@@ -71,11 +71,33 @@ TEST_CASE("a limit on memory refuses a run before it starts") {
   const Outcome isolated = run(here, program + " --isolate", limit);
   CHECK(isolated.status == 3);
   CHECK_THAT(isolated.err, mentions("needs 32 GiB") && mentions("meshard plan"));
-  const std::string many_pieces =
-      "-e 'mesh m(x=2048); input a: u8[2048, 2048] sharded P(\"x\"); output a sharded P(None, \"x\")' "
-      "--isolate";
-  CHECK_THAT(run(here, many_pieces + " --threads 2", limit).err, mentions("to list the work of its devices"));
   CHECK_THAT(run(here, "p.shard --threads 64", "ulimit -v 500000; ").err, mentions("--threads"));
+}
+
+TEST_CASE("the work of many devices counts against memory, however small their arrays") {
+  const std::string program =
+      GENERATE("mesh m(x=2048); input a: u8[2048, 2048] sharded P('x'); output a sharded P(None, 'x')",
+               "mesh m(x=1024); input a: f32[1024, 1024] sharded P('x'); output r sharded P('x') = a.sum(0)",
+               "mesh m(x=20000); input a: f32[20000] sharded P('x'); for i in range(30) { a = barrier(a * a) "
+               "}; output a",
+               // Here the lower bound passes, and memory runs out in lowering.
+               "mesh m(x=20000); input a[36]: u8[20000] sharded P('x') = zeros(); output r = a[0]");
+  const std::string flags = GENERATE(" --threads 1", " --threads 1 --isolate");
+  const Outcome outcome = run(Workspace(), "-e " + shell_word(program) + flags, "ulimit -v 230000; ");
+  CAPTURE(program, flags);
+  CHECK(outcome.status == 3);
+  CHECK_THAT(outcome.err, mentions("needs over") && mentions(" bytes)") &&
+                              mentions("to list the work of its devices") && mentions("meshard plan"));
+}
+
+TEST_CASE("--verify counts every part of partial values against memory") {
+  const std::string program =
+      R"(-e 'mesh m(x=16); input a: f32[1024, 2048] sharded P(unreduced={"x"}); output a' --threads 1)";
+  const Workspace here;
+  CHECK(run(here, program, "ulimit -v 400000; ").status == 0);
+  const Outcome verified = run(here, program + " --verify", "ulimit -v 400000; ");
+  CHECK(verified.status == 3);
+  CHECK_THAT(verified.err, mentions("not enough memory") && mentions("--verify takes"));
 }
 #endif
 
@@ -128,6 +150,11 @@ TEST_CASE("a ~ that the shell left in NAME=PATH is the home folder") {
   const Workspace here;
   REQUIRE(run(here, "p.shard --output 'r=~/r.npy'", "HOME=$PWD/mine ").status == 0);
   CHECK(here.has("mine/r.npy"));
+
+  REQUIRE(run(here, std::string(kMakeInput) + "a.safetensors").status == 0);
+  REQUIRE(here.run("meshard convert a.safetensors mine/sharded --mesh x=2").status == 0);
+  const std::string adopting = "-e 'mesh m(x=2); input a: s32[4, 2]; output a' --input 'a=~/sharded'";
+  CHECK_THAT(run(here, adopting, "HOME=$PWD/mine ").out, mentions("sharded P('x', None)"));
 }
 
 TEST_CASE("a program without an output is told why nothing moves") {

@@ -6,6 +6,7 @@
 #include "dsl/explain/findings.hpp"
 #include "dsl/explain/module_tables.hpp"
 #include "dsl/explain/scanner.hpp"
+#include "tests/fuzz/refusal.hpp"
 
 using namespace meshard;
 
@@ -18,7 +19,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     scanner.feed(bytes.substr(0, size / 2));
     scanner.feed(bytes.substr(size / 2));
     seen = scanner.finish();
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    require_refusal(error);
     return 0;  // binary data that starts like UTF-16
   }
   // From here on nothing may throw: what cannot be read is part of the report.

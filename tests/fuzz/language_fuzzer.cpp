@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "dsl/graph/program.hpp"
+#include "tests/fuzz/refusal.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   const std::string_view text(reinterpret_cast<const char*>(data), size);
@@ -17,6 +18,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       }
     }
   } catch (const meshard::Error& error) {
+    meshard::require_refusal(error);
     if (error.span && error.span->offset + error.span->length > size) std::abort();
   }
   return 0;

@@ -5,6 +5,7 @@
 
 #include "dsl/base/error.hpp"
 #include "runtime/io/manifest.hpp"
+#include "tests/fuzz/refusal.hpp"
 
 using namespace meshard;
 
@@ -19,8 +20,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t leng
     pieces_by_file(manifest);
     if (parse_manifest(manifest_text(manifest), "again.yaml").tensors.size() != manifest.tensors.size())
       std::abort();
-  } catch (const Error&) {
-    return 0;  // a refusal is a right answer
+  } catch (const Error& error) {
+    require_refusal(error);
   }
   return 0;
 }

@@ -6,6 +6,7 @@
 #include "dsl/base/error.hpp"
 #include "dsl/notation/hlo_sharding.hpp"
 #include "dsl/notation/translation.hpp"
+#include "tests/fuzz/refusal.hpp"
 
 using namespace meshard;
 
@@ -45,8 +46,8 @@ void read_and_write(std::string_view text) {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   try {
     read_and_write({reinterpret_cast<const char*>(data), size});
-  } catch (const Error&) {
-    return 0;  // a refusal is a right answer
+  } catch (const Error& error) {
+    require_refusal(error);
   }
   return 0;
 }

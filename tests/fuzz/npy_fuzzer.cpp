@@ -5,6 +5,7 @@
 
 #include "dsl/base/error.hpp"
 #include "runtime/io/npy.hpp"
+#include "tests/fuzz/refusal.hpp"
 
 using namespace meshard;
 
@@ -17,8 +18,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t leng
     const std::int64_t size = std::ssize(written) + byte_size(header.type);
     if (header.data_offset + byte_size(header.type) > std::ssize(bytes)) std::abort();
     if (parse_npy_header(written, size, "again.npy").type.shape != header.type.shape) std::abort();
-  } catch (const Error&) {
-    return 0;  // a refusal is a right answer
+  } catch (const Error& error) {
+    require_refusal(error);
   }
   return 0;
 }

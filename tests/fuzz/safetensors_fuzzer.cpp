@@ -5,6 +5,7 @@
 
 #include "dsl/base/error.hpp"
 #include "runtime/io/safetensors.hpp"
+#include "tests/fuzz/refusal.hpp"
 
 using namespace meshard;
 
@@ -21,8 +22,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t leng
     const SafetensorsPlan plan = plan_safetensors(entries, checkpoint.metadata);
     if (parse_safetensors(plan.header, {"again.safetensors", plan.size}).tensors.size() != entries.size())
       std::abort();
-  } catch (const Error&) {
-    return 0;  // a refusal is a right answer
+  } catch (const Error& error) {
+    require_refusal(error);
   }
   return 0;
 }

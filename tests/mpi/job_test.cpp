@@ -84,6 +84,18 @@ TEST_CASE("a mistake that every process finds is reported once") {
   check_fails_once(Job().launch("launch 2 meshard run p.shard --processes 3"), 2, "the launcher started 2");
 }
 
+#ifndef __SANITIZE_ADDRESS__  // which reserves more addresses than the limit allows
+TEST_CASE("each process counts the pieces of a transfer against its memory") {
+  const Job job;
+  job.write("big.shard",
+            "mesh m(x=2048); input a: u8[2048, 2048] sharded P('x'); output a sharded P(None, 'x')");
+  const Outcome outcome =
+      job.launch("launch 2 bash -c 'ulimit -d 700000; exec meshard run big.shard --threads 1'");
+  CHECK(outcome.status == 3);
+  CHECK_THAT(outcome.err, mentions("to list the work of its devices"));
+}
+#endif
+
 TEST_CASE("processes with different programs or flags do not start") {
   const Job job;
   job.write("q.shard", std::string(kProgram) + "output b\n");

@@ -2,6 +2,7 @@
 #include <map>
 #include <set>
 
+#include "dsl/transfer/move_count.hpp"
 #include "dsl/transfer/traffic.hpp"
 #include "dsl/transfer/transfer.hpp"
 #include "tests/catch.hpp"
@@ -243,6 +244,11 @@ void check_cases(unsigned count, Make make) {
     const std::set<std::string> broken = Simulation(given).broken;
     CAPTURE(broken);
     REQUIRE(broken.empty());
+
+    const auto from = index_map_of(given.from, given.type.shape);
+    const auto to = index_map_of(given.to, given.type.shape);
+    Router router(*from, *to, given.hosts, false);
+    REQUIRE(least_moves(router) <= std::ssize(schedule_moves(*from, *to, given.hosts)));
   }
 }
 

@@ -1,0 +1,53 @@
+// A small program that elaborates can be planned, printed as HLO and run, and gives the unsharded result.
+#include <algorithm>
+
+#include "dsl/graph/program.hpp"
+#include "dsl/hlo/module.hpp"
+#include "runtime/backends.hpp"
+#include "runtime/verify.hpp"
+#include "tests/fuzz/refusal.hpp"
+
+using namespace meshard;
+
+namespace {
+
+// More only makes each run slow. Files are the other fuzzers' business.
+bool is_small(const Graph& graph) {
+  const auto small_node = [](const Node& node) {
+    return node.mesh->size() <= 16 && element_count(node.type.shape) <= 1024 &&
+           std::ranges::all_of(node.type.shape, [](std::int64_t extent) { return extent <= 1024; });
+  };
+  const auto reads_file = [](const Input& input) {
+    return input.source && input.source->kind == Source::Kind::File;
+  };
+  return graph.nodes.size() <= 100 && std::ranges::all_of(graph.nodes, small_node) &&
+         std::ranges::none_of(graph.inputs, reads_file) &&
+         std::ranges::all_of(graph.meshes, [](const MeshPtr& mesh) {
+           return mesh->size() <= 16 && positions_by_device(*mesh).size() <= 64;
+         });
+}
+
+void run_and_verify(const Graph& graph, const Plan& plan, bool isolate) {
+  static const std::unique_ptr<Backend> backend = open_backend("cpu", {.threads = 1});
+  Execution execution(graph, plan, *backend, {.isolate = isolate});
+  if (execution.run().bytes_moved != plan.bytes_moved)
+    internal_error("the run and its plan move different bytes");
+  for (const std::string& problem : verify(graph, plan, execution).problems) internal_error(problem);
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  try {
+    const Graph graph = elaborate({reinterpret_cast<const char*>(data), size}).graph;
+    if (!is_small(graph)) return 0;
+    const Plan plan = make_plan(graph);
+    run_and_verify(graph, plan, size % 2 == 0);
+    partitioned_module(graph, plan, DeviceListForm::Iota);
+    annotated_module(graph, plan);
+  } catch (const Error& error) {
+    require_refusal(error);
+  }
+  return 0;
+}
