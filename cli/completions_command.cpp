@@ -6,6 +6,7 @@
 
 #include "cli/command.hpp"
 #include "cli/output.hpp"
+#include "dsl/base/text.hpp"
 #include "dsl/base/wording.hpp"
 
 namespace meshard {
@@ -18,11 +19,7 @@ bool takes_path(const Option& option) {
 }
 
 // In single quotes that all three shells read alike.
-std::string quoted(std::string_view text) {
-  std::string result = "'";
-  for (const char c : text) result += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
-  return result + "'";
-}
+std::string quoted(std::string_view text) { return "'" + replaced(text, "'", R"('\'')") + "'"; }
 
 std::string bash_action(const Option& option) {
   if (!option.choices.empty()) return "words=" + quoted(join(option.choices, " "));

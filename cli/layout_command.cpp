@@ -129,9 +129,8 @@ std::string difference_text(const std::array<Layout, 2>& sides, const Shape& sha
                             std::optional<int> device) {
   Table table;
   for (const Layout& side : sides) {
-    table.rows.push_back(
-        {layout_text(side, shape), device ? "gives it " + held_text(held_by(side, shape, *device))
-                                          : fmt::format("is in mode {}", mode_name(side.mode()))});
+    table.rows.push_back({layout_text(side), device ? "gives it " + held_text(held_by(side, shape, *device))
+                                                    : fmt::format("is in mode {}", mode_name(side.mode()))});
   }
   if (device)
     return fmt::format("different: first at device {}\n{}", *device, table_text(table, Format::Text, 2));
@@ -172,7 +171,7 @@ Status compare(const std::array<Layout, 2>& sides, const Type& type, Format form
     emit_comparison(out, sides, type.shape, equal, device);
   } else if (format == Format::Svg) {
     const std::array<Panel, 2> panels = {
-        {{layout_text(sides[0], type.shape), sides[0]}, {layout_text(sides[1], type.shape), sides[1]}}};
+        {{layout_text(sides[0]), sides[0]}, {layout_text(sides[1]), sides[1]}}};
     print(grid_svg(panels, type));
   } else if (format == Format::Tsv) {
     print(table_text({.header = {"equal", "first_difference"},
@@ -227,9 +226,8 @@ Status run_layout(const Arguments& arguments) {
   } else if (format == Format::Tsv) {
     print(shard_table(type.type, layout, {.format = format}));
   } else if (format == Format::Svg) {
-    const Panel panel{fmt::format("{} {} on {}", type_text(type.type), layout_text(layout, type.type.shape),
-                                  mesh_line(reading)),
-                      layout};
+    const Panel panel{
+        fmt::format("{} {} on {}", type_text(type.type), layout_text(layout), mesh_line(reading)), layout};
     print(grid_svg({&panel, 1}, type.type));
   } else {
     Emitter out(format);

@@ -13,6 +13,7 @@
 
 #include "cli/terminal.hpp"
 #include "dsl/base/decode.hpp"
+#include "dsl/base/text.hpp"
 
 namespace meshard {
 namespace {
@@ -22,10 +23,7 @@ constexpr std::array<std::string_view, 5> kFormatNames = {"text", "json", "yaml"
 
 // In TSV a backslash is doubled, so that the escapes can be undone.
 std::string cell_text(std::string_view cell, Format format) {
-  if (format != Format::Tsv) return printable(cell);
-  std::string text;
-  for (const char c : cell) text.append(c == '\\' ? 2 : 1, c);
-  return printable(text);
+  return format == Format::Tsv ? printable(replaced(cell, "\\", "\\\\")) : printable(cell);
 }
 
 std::vector<std::vector<std::string>> escaped_rows(const Table& table, Format format) {

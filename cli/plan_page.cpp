@@ -81,15 +81,18 @@ class Page {
   }
 
  private:
-  [[nodiscard]] std::string placement(const Layout& layout, const Shape& shape) const {
-    return layout_text(layout, shape) + (graph_.meshes.size() > 1 ? " on " + layout.mesh->name : "");
+  [[nodiscard]] std::string placement(const Layout& layout) const {
+    return layout_text(layout) +
+           (graph_.meshes.size() > 1
+                ? " on " + (layout.mesh->name.empty() ? mesh_text(*layout.mesh) : layout.mesh->name)
+                : "");
   }
 
   [[nodiscard]] std::string meshes() const {
     std::string text;
     for (const MeshPtr& mesh : graph_.meshes) {
-      text += printable(fmt::format("Mesh {}: {} ({})", mesh->name, mesh_text(*mesh),
-                                    counted(mesh->size(), "device"))) +
+      text += printable(fmt::format("Mesh{}: {} ({})", mesh->name.empty() ? "" : " " + mesh->name,
+                                    mesh_text(*mesh), counted(mesh->size(), "device"))) +
               "\n";
     }
     return text;
@@ -99,7 +102,7 @@ class Page {
     Rows rows;
     const auto add = [&](std::string name, int line, const Type& type, const Layout& layout) {
       rows.add({std::move(name),
-                {std::to_string(line), type_text(type), placement(layout, type.shape),
+                {std::to_string(line), type_text(type), placement(layout),
                  bytes_text(bytes_per_device(type, layout))}});
     };
     for (const auto& [name, value, line] : namings_) {
@@ -174,7 +177,7 @@ class Page {
       const Array& array = plan_.arrays[id];
       const std::string& label = labels_[array.value];
       live.add({graph_.nodes[array.value].name.empty() ? "temporary of " + label : label,
-                {type_text(array.type), placement(array.layout, array.type.shape)},
+                {type_text(array.type), placement(array.layout)},
                 "",
                 bytes_per_device(array.type, array.layout)});
     }

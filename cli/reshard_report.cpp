@@ -158,7 +158,7 @@ std::string field(std::string_view label, const std::string& text) {
 }
 
 std::string side_title(const ReshardReport& report, const Layout& layout) {
-  std::string title = layout_text(layout, report.type.shape);
+  std::string title = layout_text(layout);
   if (same_mesh(*report.from.mesh, *report.to.mesh)) return title;
   const Mesh& mesh = *layout.mesh;
   title += " on " + mesh_text(mesh);

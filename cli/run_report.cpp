@@ -32,7 +32,7 @@ std::string output_text(const std::string& name, const Array& array, const RunSu
                         const std::optional<std::vector<Scalar>>& value) {
   const Shape& shape = array.type.shape;
   std::string text = fmt::format("{}: {} sharded {}\n", printable(name), type_text(array.type),
-                                 printable(layout_text(array.layout, shape)));
+                                 printable(layout_text(array.layout)));
   if (const std::optional<std::string> hlo = write_layout(array.layout, shape, Notation::Hlo)) {
     text += indented("sharding=" + *hlo);
   }

@@ -101,9 +101,8 @@ std::string notation_line(const Show& show, const Type& type, const Layout& layo
   Notation notation = Notation::Spec;
   if (show.kind != Show::Kind::Spec) notation = show.kind == Show::Kind::Hlo ? Notation::Hlo : Notation::Sdy;
   const std::optional<std::string> text = write_layout(layout, type.shape, notation);
-  return printable(
-             fmt::format("{}: {}", show.label,
-                         text ? *text : "this notation cannot express " + layout_text(layout, type.shape))) +
+  return printable(fmt::format("{}: {}", show.label,
+                               text ? *text : "this notation cannot express " + layout_text(layout))) +
          "\n";
 }
 
@@ -114,8 +113,7 @@ std::string array_text(const PlannedProgram& planned, const Show& show, const Pr
   const Layout& layout = planned.plan.layouts[show.value];
   if (show.kind == Hlo || show.kind == Sdy || show.kind == Spec) return notation_line(show, type, layout);
   std::string text =
-      printable(fmt::format("{}: {} {}", show.label, type_text(type), layout_text(layout, type.shape))) +
-      "\n";
+      printable(fmt::format("{}: {} {}", show.label, type_text(type), layout_text(layout))) + "\n";
   if (show.kind == Shards) text += shard_table(type, layout, {.indent = 2});
   if (show.kind == Grid || show.kind == Summary)
     text += grid_text(std::vector{Panel{"", layout}}, type, terminal_grid_options());

@@ -62,7 +62,7 @@ void check_argument(const std::string& name, const Array& expected, const Type& 
   }
   if (same_placement(layout, expected.layout, type.shape)) return;
   const auto describe = [&](const Layout& either) {
-    return fmt::format("{} on mesh {}", layout_text(either, type.shape), mesh_text(*either.mesh));
+    return fmt::format("{} on mesh {}", layout_text(either), mesh_text(*either.mesh));
   };
   bad_input(fmt::format("argument '{}' is sharded {}, but the plan expects {}", name, describe(layout),
                         describe(expected.layout)),

@@ -56,8 +56,7 @@ std::string scope_text(const PlannedProgram& planned) {
   text += "\n";
   const std::vector<bool> loose = loose_values(graph);
   for (const auto& [name, description, value] : planned.program.definitions) {
-    const std::string sharding =
-        value ? layout_text(planned.plan.layouts[*value], graph.nodes[*value].type.shape) : "";
+    const std::string sharding = value ? layout_text(planned.plan.layouts[*value]) : "";
     text += fmt::format("{}\n{}\n{}\n{}\n{}\n", printable(name), printable(description), printable(sharding),
                         value.value_or(-1), value && loose[*value]);
   }

@@ -15,16 +15,6 @@ namespace {
 constexpr char32_t kReplacement = 0xFFFD;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-void append_utf8(std::string& text, char32_t code) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
-  }
-  const int tail = 1 + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
-  text += static_cast<char>(0xFF80U >> tail | code >> (6 * tail));
-  for (int i = tail - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> (6 * i) & 0x3F));
-}
-
 std::string from_utf16(std::string_view bytes, bool big_endian) {
   const auto unit = [&](std::size_t at) -> char32_t {
     return static_cast<unsigned char>(bytes[at + (big_endian ? 0 : 1)]) << 8 |
@@ -61,15 +51,10 @@ std::string from_bytes(std::string_view bytes) {
   return text;
 }
 
-// Without a byte-order mark, UTF-16 shows in the zero halves of its first two characters.
 std::string to_utf8(std::string_view bytes) {
-  const auto zero_halves = [&](std::size_t half) {
-    return bytes.size() >= 4 && bytes.size() % 2 == 0 && bytes[half] == 0 && bytes[half + 2] == 0 &&
-           bytes[1 - half] != 0 && bytes[3 - half] != 0;
-  };
-  if (bytes.starts_with("\xFF\xFE") || zero_halves(1)) return from_utf16(bytes, false);
-  if (bytes.starts_with("\xFE\xFF") || zero_halves(0)) return from_utf16(bytes, true);
-  return from_bytes(bytes);
+  const std::string_view mark = utf16_mark_for(bytes);
+  const bool is_utf16 = !mark.empty() && (bytes.starts_with(mark) || bytes.size() % 2 == 0);
+  return is_utf16 ? from_utf16(bytes, mark == kBigEndianMark) : from_bytes(bytes);
 }
 
 std::optional<std::string_view> plain_form(char32_t code) {
@@ -89,6 +74,16 @@ bool is_control(char32_t code) {
 }
 
 }  // namespace
+
+// Without a mark, it shows in the zero halves of its first two characters.
+std::string_view utf16_mark_for(std::string_view start) {
+  const auto zero_halves = [&](std::size_t half) {
+    return start.size() >= 4 && start[half] == 0 && start[half + 2] == 0 && start[1 - half] != 0 &&
+           start[3 - half] != 0;
+  };
+  if (start.starts_with(kLittleEndianMark) || zero_halves(1)) return kLittleEndianMark;
+  return start.starts_with(kBigEndianMark) || zero_halves(0) ? kBigEndianMark : std::string_view{};
+}
 
 std::string decode_text(std::string_view bytes, std::string_view what) {
   std::string text = to_utf8(bytes);

@@ -6,6 +6,12 @@
 
 namespace meshard {
 
+constexpr std::string_view kLittleEndianMark = "\xFF\xFE";
+constexpr std::string_view kBigEndianMark = "\xFE\xFF";
+
+// The byte-order mark that UTF-16 which starts so has or should have; empty for other text.
+std::string_view utf16_mark_for(std::string_view start);
+
 // UTF-8 with "\n" line ends and no byte-order mark, from UTF-8 or UTF-16 with any line ends. Refuses
 // binary data; `what` names the text in that message.
 std::string decode_text(std::string_view bytes, std::string_view what);

@@ -23,6 +23,16 @@ Character first_character(std::string_view text) {
   return {code, length};
 }
 
+void append_utf8(std::string& text, char32_t code) {
+  if (code < 0x80) {
+    text += static_cast<char>(code);
+    return;
+  }
+  const int tail = 1 + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
+  text += static_cast<char>(0xFF80U >> tail | code >> (6 * tail));
+  for (int i = tail - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> (6 * i) & 0x3F));
+}
+
 std::string_view trimmed(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n";
   text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
@@ -36,6 +46,15 @@ std::vector<std::string_view> lines_of(std::string_view text) {
     text.remove_prefix(std::min(lines.back().size() + 1, text.size()));
   }
   return lines;
+}
+
+std::string replaced(std::string_view text, std::string_view pattern, std::string_view replacement) {
+  std::string result;
+  for (std::size_t at = text.find(pattern); at != std::string_view::npos; at = text.find(pattern)) {
+    result.append(text.substr(0, at)).append(replacement);
+    text.remove_prefix(at + pattern.size());
+  }
+  return result.append(text);
 }
 
 std::string xml_text(std::string_view text) {

@@ -7,6 +7,8 @@
 
 #include <fmt/core.h>
 
+#include "dsl/base/text.hpp"
+
 namespace meshard {
 namespace {
 
@@ -93,10 +95,6 @@ std::string did_you_mean(std::string_view word, std::span<const std::string> can
   return nearest != nullptr ? fmt::format("did you mean '{}'?", *nearest) : otherwise;
 }
 
-std::string indented(std::string_view lines) {
-  std::string text = "  ";
-  for (const char c : lines) text.append(1, c).append(c == '\n' ? "  " : "");
-  return text + "\n";
-}
+std::string indented(std::string_view lines) { return "  " + replaced(lines, "\n", "\n  ") + "\n"; }
 
 }  // namespace meshard

@@ -9,19 +9,7 @@ namespace meshard {
 namespace {
 
 constexpr std::size_t kNowhere = std::string_view::npos;
-constexpr std::size_t kLineBytes = std::size_t{8} << 20;  // longer ones are read as several
-constexpr std::string_view kLittleEndian = "\xFF\xFE";
-constexpr std::string_view kBigEndian = "\xFE\xFF";
-
-std::string_view utf16_mark_for(std::string_view start) {
-  const auto zero_halves = [&](std::size_t half) {
-    return start.size() >= 4 && start[half] == 0 && start[half + 2] == 0 && start[1 - half] != 0 &&
-           start[3 - half] != 0;
-  };
-  if (start.starts_with(kLittleEndian) || zero_halves(1)) return kLittleEndian;
-  return start.starts_with(kBigEndian) || zero_halves(0) ? kBigEndian : std::string_view{};
-}
-
+constexpr std::size_t kLineBytes = std::size_t{8} << 20;
 // Makes one line of the first `count`.
 void join_first_lines(Sightings& sightings, std::int64_t count) {
   const auto renumber = [&](std::int64_t& line) { line -= std::clamp<std::int64_t>(line - 1, 0, count - 1); };
@@ -56,7 +44,7 @@ void Scanner::decode(bool at_end) {
   } else {
     ready -= ready % 2;
     if (!at_end && ready > 0) {  // a CR, or the first half of a surrogate pair, waits for its other half
-      const bool little = *utf16_mark_ == kLittleEndian;
+      const bool little = *utf16_mark_ == kLittleEndianMark;
       const auto high = static_cast<unsigned char>(undecoded_[ready - (little ? 1 : 2)]);
       const char low = undecoded_[ready - (little ? 2 : 1)];
       if ((high == 0 && low == '\r') || (high & 0xFC) == 0xD8) ready -= 2;

@@ -6,6 +6,7 @@
 
 #include "dsl/base/decode.hpp"
 #include "dsl/base/limits.hpp"
+#include "dsl/base/text.hpp"
 #include "dsl/base/wording.hpp"
 #include "dsl/graph/interpreter.hpp"
 #include "dsl/graph/operators.hpp"
@@ -17,18 +18,9 @@ namespace {
 
 using syntax::Kind;
 
-std::string replaced(std::string_view text, std::string_view pattern, std::int64_t number) {
-  std::string result;
-  for (std::size_t at = text.find(pattern); at != std::string_view::npos; at = text.find(pattern)) {
-    result.append(text.substr(0, at)).append(std::to_string(number));
-    text.remove_prefix(at + pattern.size());
-  }
-  return result.append(text);
-}
-
 Source substituted(Source source, std::string_view pattern, std::int64_t number) {
-  source.path = replaced(source.path, pattern, number);
-  source.tensor = replaced(source.tensor, pattern, number);
+  source.path = replaced(source.path, pattern, std::to_string(number));
+  source.tensor = replaced(source.tensor, pattern, std::to_string(number));
   return source;
 }
 

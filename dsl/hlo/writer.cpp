@@ -168,7 +168,7 @@ Result Writer::complete(const Result& last, const Layout& layout, const Shape& g
     line.sharding = *sharding;
   } else {
     const std::string where = layout.mesh == mesh_ ? "" : " on " + layout.mesh->name;
-    line.body += ", frontend_attributes={layout=" + quoted(layout_text(layout, global_shape) + where) + "}";
+    line.body += ", frontend_attributes={layout=" + quoted(layout_text(layout) + where) + "}";
   }
   return {line.name, last.type, last.line};
 }

@@ -67,12 +67,6 @@ bool covers(const IndexMap& outer, const IndexMap& inner, int device) {
   return true;
 }
 
-// Whether some devices hold copies of one partial value, which only a sharding can say.
-bool replicates_partials(const Layout& layout) {
-  return layout.is_spec() && layout.mode() != Mode::Replica &&
-         tile_count(used_axes(layout.sharding)) < layout.mesh->size();
-}
-
 // Given equal placements of elements: whether overlaps mean the same.
 bool same_meaning(const Layout& a, const Layout& b, const Shape& shape) {
   if (a.mode() != b.mode()) return false;
@@ -108,6 +102,11 @@ std::vector<int> count_equal_tiles(const Sharding& sharding, const IndexMap& map
 Mode Layout::mode() const {
   if (map) return map->mode;
   return tile_count(sharding.unreduced) > 1 ? sharding.mode : Mode::Replica;
+}
+
+bool replicates_partials(const Layout& layout) {
+  return layout.is_spec() && layout.mode() != Mode::Replica &&
+         tile_count(used_axes(layout.sharding)) < layout.mesh->size();
 }
 
 Layout replicated(MeshPtr mesh, int rank) {

@@ -20,6 +20,9 @@ struct Layout {
   [[nodiscard]] Mode mode() const;
 };
 
+// Whether some devices hold copies of one partial value, which only a sharding can say.
+bool replicates_partials(const Layout& layout);
+
 Layout replicated(MeshPtr mesh, int rank);
 Layout explicit_layout(MeshPtr mesh, IndexMap map);
 

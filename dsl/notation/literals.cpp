@@ -23,13 +23,6 @@ std::optional<unsigned> number_at(std::string_view text, std::size_t count, int 
 }
 
 // `code` is below 0x10000.
-std::string utf8(unsigned code) {
-  const auto tail = [&](int shift) { return static_cast<char>(0x80 | (code >> shift & 0x3F)); };
-  if (code < 0x80) return {static_cast<char>(code)};
-  if (code < 0x800) return {static_cast<char>(0xC0 | code >> 6), tail(0)};
-  return {static_cast<char>(0xE0 | code >> 12), tail(6), tail(0)};
-}
-
 struct Escape {
   std::string meaning;
   std::size_t length = 1;  // after the backslash
@@ -44,7 +37,11 @@ Escape read_escape(std::string_view text, bool after_octal) {
     return {std::string(1, "\n\t\r"[letter])};
   if (first == 'x' || first == 'u') {
     const std::size_t digits = first == 'x' ? 2 : 4;
-    if (const auto code = number_at(text.substr(1), digits, 16)) return {utf8(*code), 1 + digits};
+    if (const auto code = number_at(text.substr(1), digits, 16)) {
+      Escape escape{.length = 1 + digits};
+      append_utf8(escape.meaning, *code);
+      return escape;
+    }
   }
   const auto octal = text.starts_with("22") && !after_octal ? std::nullopt : number_at(text, 3, 8);
   if (octal && *octal <= 0xFF) return {std::string(1, static_cast<char>(*octal)), 3, true};

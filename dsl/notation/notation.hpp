@@ -37,6 +37,6 @@ std::optional<std::string> write_layout(const Layout& layout, const Shape& shape
 std::string spec_text(const Mesh& mesh, const Sharding& sharding);
 
 // For messages: the spec, or an index map cut short.
-std::string layout_text(const Layout& layout, const Shape& shape);
+std::string layout_text(const Layout& layout);
 
 }  // namespace meshard

@@ -95,9 +95,7 @@ std::optional<std::string> write(const Layout& layout, const std::optional<Shard
     case Notation::IndexMap:
       break;
   }
-  if (layout.is_spec() && layout.mode() != Mode::Replica &&
-      tile_count(used_axes(layout.sharding)) < layout.mesh->size())
-    return std::nullopt;
+  if (replicates_partials(layout)) return std::nullopt;
   const auto map = index_map_of(layout, shape);
   return !layout.is_spec() && copies_partials(*map) ? std::nullopt
                                                     : std::optional(index_map_text(*map, length));
@@ -169,7 +167,7 @@ std::vector<Translation> translate(const Layout& layout, const Shape& shape, std
   return translations;
 }
 
-std::string layout_text(const Layout& layout, const Shape& /*shape*/) {
+std::string layout_text(const Layout& layout) {
   constexpr std::size_t kLength = 48;
   return layout.is_spec() ? spec_text(*layout.mesh, layout.sharding) : index_map_text(*layout.map, kLength);
 }

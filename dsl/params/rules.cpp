@@ -210,7 +210,7 @@ RuleLayout plain_layout(const Layout& layout, const Shape& shape) {
                           mode_name(layout.mode())),
               "leave out 'unreduced', 'Partial' or 'mode'");
   }
-  return {layout, layout_text(layout, shape), misfit_of(layout, shape)};
+  return {layout, layout_text(layout), misfit_of(layout, shape)};
 }
 
 RuleLayout apply_rule(const Rules& rules, const Rule& rule, const Shape& shape, const MeshPtr& mesh) {

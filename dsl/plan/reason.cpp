@@ -43,7 +43,7 @@ std::string why_fold(const Partition& partition, int root, const Layout& from) {
 }
 
 std::string why_place(const Partition& partition, const Site& site, const std::string& name,
-                      const Layout& from, const Shape& shape) {
+                      const Layout& from) {
   const FlowNode& node = partition.flow.nodes[site.node];
   std::string asker = "it is kept as";
   if (site.kind == Site::Kind::Output) {
@@ -56,8 +56,8 @@ std::string why_place(const Partition& partition, const Site& site, const std::s
   } else if (is<op::Reshard>(node) || is<op::ChangeMode>(node)) {
     asker = is<op::Reshard>(node) ? "reshard asks for" : "change_mode asks for";
   }
-  return fmt::format("{} is {}, but {} {}", name, layout_text(from, shape), asker,
-                     layout_text(partition.needs.layout(site.layout), node.type.shape));
+  return fmt::format("{} is {}, but {} {}", name, layout_text(from), asker,
+                     layout_text(partition.needs.layout(site.layout)));
 }
 
 // How the other operand of a product is split along a factor, where that can be said.
@@ -127,7 +127,7 @@ std::string transfer_reason(const Partition& partition, Use use, int root, const
   }
   if (!need.plain())
     return fmt::format("{} is read sliced or shifted, so devices fetch the part of it that they lack", name);
-  if (site.kind != Site::Kind::Compute) return why_place(partition, site, name, from, need.type.shape);
+  if (site.kind != Site::Kind::Compute) return why_place(partition, site, name, from);
   if (!to.is_spec()) return fmt::format("the op works on another index map than that of {}", name);
   if (!same_mesh(*from.mesh, *to.mesh))
     return fmt::format("{} is on mesh {}, but the op runs on mesh {}", name, from.mesh->name, to.mesh->name);

@@ -15,6 +15,14 @@
 namespace meshard {
 namespace {
 
+constexpr std::int64_t kSeats = 4 * limits::kChunks;
+
+[[noreturn]] void too_many_pieces() {
+  bad_input(fmt::format("the overlapping chunks of this transfer cut each other into more than {} pieces",
+                        limits::kChunks),
+            "use fewer devices, or chunks that overlap less");
+}
+
 // The chunks that are not empty, with equal boxes next to each other.
 struct Groups {
   std::vector<int> chunks;
@@ -75,16 +83,19 @@ std::vector<Piece> cut_group(const Groups& groups, int group, const std::vector<
   std::vector<Piece> pieces;
   pieces.reserve(own.size());
   for (Box& box : own) pieces.push_back({std::move(box), {group}});
+  std::int64_t seats = 0;
   for (auto later = self + 1; later != overlapping.end(); ++later) {
     const BoxView knife = groups.boxes[*later];
     for (const int i : numbers_of(pieces)) {
       std::optional<Box> inside = intersect(pieces[i].box, knife);
       if (!inside) continue;
-      for (Box& outside : subtract(pieces[i].box, knife))
+      for (Box& outside : subtract(pieces[i].box, knife)) {
         pieces.push_back({std::move(outside), pieces[i].groups});
+        seats += std::ssize(pieces[i].groups);
+      }
       pieces[i].box = std::move(*inside);
       pieces[i].groups.push_back(*later);
-      if (std::ssize(pieces) > limits::kChunks) return pieces;
+      if (std::ssize(pieces) > limits::kChunks || ++seats > kSeats + limits::kChunks) too_many_pieces();
     }
   }
   return pieces;
@@ -106,12 +117,7 @@ class SideBuilder {
 
   // `chunks` ascend.
   void add_cell(BoxView box, std::span<const int> chunks) {
-    constexpr std::int64_t kSeats = 4 * limits::kChunks;
-    if (std::ssize(side_.cells) >= limits::kChunks || std::ssize(side_.chunks) > kSeats) {
-      bad_input(
-          fmt::format("these overlapping chunks cut each other into more than {} pieces", limits::kChunks),
-          "use fewer chunks, or chunks that overlap less");
-    }
+    if (std::ssize(side_.cells) >= limits::kChunks || std::ssize(side_.chunks) > kSeats) too_many_pieces();
     side_.boxes.push_back(box);
     list_members(chunks);
     const int cell = count(side_.cells);

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "dsl/base/text.hpp"
 #include "dsl/base/wording.hpp"
 #include "runtime/io/checkpoint.hpp"
 #include "runtime/io/chunk_folder.hpp"
@@ -56,12 +57,8 @@ ArraySource stacked_source(std::function<ArraySource(std::int64_t row)> open, co
   return source;
 }
 
-std::string for_process(std::string text, std::int64_t process) {
-  constexpr std::string_view kMark = "{process}";
-  for (auto at = text.find(kMark); at != std::string::npos; at = text.find(kMark, at)) {
-    text.replace(at, kMark.size(), std::to_string(process));
-  }
-  return text;
+std::string for_process(std::string_view text, std::int64_t process) {
+  return replaced(text, "{process}", std::to_string(process));
 }
 
 }  // namespace

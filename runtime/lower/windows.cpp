@@ -54,11 +54,21 @@ std::vector<ArenaWindow> find_windows(Lowering& lowering, const View& view, int 
   return found;
 }
 
+// A device's chunks may overlap, so the first to have a part of the box need not be the one that has it all.
 Strided only_window(Lowering& lowering, const View& view, int device, BoxView box,
                     std::vector<BufferId>& reads) {
-  const std::vector<ArenaWindow> windows = find_windows(lowering, view, device, box, reads);
-  if (windows.size() != 1) internal_error("an operand of a product or a take lies in several pieces");
-  return windows[0].strided(box);
+  const Patch& patch = view.patches.at(0);
+  PlacedArray& placed = lowering.arrays[patch.sources.at(0)];
+  for (const int chunk : chunks_read(placed, device, patch, box)) {
+    std::vector<Box> wanted = {tight(box)};
+    std::vector<Window> windows = claim_windows(patch, placed.map->box(chunk), wanted);
+    if (!wanted.empty() || windows.size() != 1) continue;
+    reads.push_back(placed.buffers[chunk]);
+    return ArenaWindow{std::move(windows[0]), lowering.recorder.offset(placed.buffers[chunk]),
+                       byte_width(view.dtype)}
+        .strided(box);
+  }
+  internal_error("an operand of a product or a take lies in several pieces");
 }
 
 BoxCopy fill_chunk(Lowering& lowering, ArrayId result, int chunk, Scalar value,

@@ -184,7 +184,7 @@ TEST_CASE("history outlives the REPL, and can be searched") {
     Terminal killed(here, "meshard repl");
     killed.await(">>> ");
     killed.enter("6 * 7");
-    killed.enter(R"(len("é\\") + 109)");
+    killed.enter(R"(100 + 11  # é \)");
   }
   Terminal terminal(here, "meshard repl");
   terminal.await(">>> ");

@@ -101,6 +101,24 @@ TEST_CASE("--verify counts every part of partial values against memory") {
 }
 #endif
 
+TEST_CASE("a slice that thousands of devices all want is refused, not cut up") {
+  const Outcome outcome =
+      run(Workspace(),
+          "-e 'mesh m(x=20000); input a: f32[20000] sharded P(\"x\"); output r sharded P() = a[1:]'");
+  CHECK(outcome.status == 2);
+  CHECK_THAT(outcome.err, mentions("pieces") && mentions("fewer devices"));
+}
+
+TEST_CASE("ops on a block-cyclic layout of many chunks give the unsharded result") {
+  const Workspace here;
+  here.write("blocks.shard", R"(mesh m(x=3)
+    edges = list(range(0, 25, 2))
+    input a: s32[24, 24] sharded make_2d_index_map(edges, edges, [[{(i + j) % 3, i % 2} for j in range(12)] for i in range(12)])
+    output product, total, shifted = a @ a, a.sum(0), roll(a, 1, 0) + a[::-1]
+    output parts = change_mode(a, SUM).sum(1))");
+  CHECK_THAT(run(here, "blocks.shard --isolate --verify").out, mentions("verified"));
+}
+
 TEST_CASE("every instruction set gives the same bits") {
   const Workspace here;
   const std::string program =

@@ -99,17 +99,22 @@ class Writer {
     const int count = 1 + below(3);
     const bool interleaved = below(2) == 0;
     std::vector<std::vector<std::string>> chunks(devices_);
-    for (int i = 0, total = count + below(3); i < total; ++i) {
+    for (int i = 0, total = count + below(4); i < total; ++i) {
       std::vector<std::string> index(extents.size(), ":");
       if (i >= count) {
-        const int other = below(std::ssize(extents));
-        index[other] = fmt::format("{}::2", below(extents[other]));
+        for (std::size_t d = 0; d < extents.size(); ++d) {
+          if (below(3) == 0) continue;
+          const int start = below(extents[d]);
+          const int stop = start + 1 + below(extents[d] - start);
+          index[d] = fmt::format("{}:{}:{}", start, stop, 1 + below(2));
+        }
       } else {
         index[dim] = interleaved
                          ? fmt::format("{}::{}", i, count)
                          : fmt::format("{}:{}", extents[dim] * i / count, extents[dim] * (i + 1) / count);
       }
-      chunks[below(devices_)].push_back("s_[" + join(index, ", ") + "]");
+      std::vector<std::string>& own = chunks[below(devices_)];
+      own.insert(own.begin() + below(std::ssize(own) + 1), "s_[" + join(index, ", ") + "]");
     }
     std::string text;
     for (int device = 0; device < devices_; ++device)

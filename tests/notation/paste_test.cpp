@@ -20,7 +20,7 @@ std::string described(const Mesh& mesh) {
 }
 
 std::string described(const Layout& layout, const Shape& shape) {
-  return layout.is_spec() ? layout_text(layout, shape) : *write_layout(layout, shape, Notation::IndexMap);
+  return layout.is_spec() ? layout_text(layout) : *write_layout(layout, shape, Notation::IndexMap);
 }
 
 const Shape kShape = {8, 4};
@@ -460,7 +460,7 @@ TEST_CASE("one of two shardings lends the other its mesh") {
   CHECK(sides[0].layout.mesh->size() == 4);
   const auto named =
       read_pair("NamedSharding(mesh=Mesh('x': 2, 'y': 2), spec=P())", "{devices=[4]<=[4]}", {8}, nullptr);
-  CHECK(layout_text(named[1].layout, {8}) == "P(('x', 'y'))");
+  CHECK(layout_text(named[1].layout) == "P(('x', 'y'))");
   CHECK_THROWS_WITH(read_pair("P()", "P()", {8}, nullptr), mentions("needs a mesh"));
 }
 

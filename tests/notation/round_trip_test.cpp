@@ -159,7 +159,7 @@ TEST_CASE("specs survive every notation") {
     const Shape shape = choose.shape();
     const MeshPtr mesh = choose.mesh();
     const Layout layout{mesh, choose.sharding(*mesh, shape.size())};
-    INFO(type_text({.shape = shape}) << " " << layout_text(layout, shape) << " on " << mesh_text(*mesh));
+    INFO(type_text({.shape = shape}) << " " << layout_text(layout) << " on " << mesh_text(*mesh));
     const std::set<Notation> notations = check_round_trips(layout, shape);
     for (const Notation notation : notations) ++written[notation];
     for (const Notation notation :

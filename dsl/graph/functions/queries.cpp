@@ -11,7 +11,7 @@ namespace meshard::language {
 namespace {
 
 Value placed_spec(const Layout& layout, const Shape& shape) {
-  return share(Spec{layout_text(layout, shape), layout.mesh,
+  return share(Spec{layout_text(layout), layout.mesh,
                     [layout](const MeshPtr&, const Shape&) { return Annotation{layout}; }, shape});
 }
 

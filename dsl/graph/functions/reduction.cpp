@@ -119,8 +119,9 @@ Tensor integer_average(Builder& builder, const Tensor& x, const Dims& dims, bool
 
 Value mean(const Call& call) {
   const Tensor given = call.tensor(0);
-  const DType dtype = call[2].is_none() ? inexact(given.dtype()) : as_dtype(call[2], "dtype");
-  if (dtype == DType::Pred) wrong_kind(call[2], "dtype", "an integer or a float dtype");
+  DType dtype = call[2].is_none() ? inexact(given.dtype()) : as_dtype(call[2], "dtype");
+  if (dtype == DType::Pred) dtype = inexact(dtype);  // which JAX refuses
+
   const Tensor x = cast(call.builder, given, dtype);
   const Dims dims = as_dims(call[1], x.type());
   return is_float(dtype) ? average(call.builder, x, dims, is_true(call[3]))
