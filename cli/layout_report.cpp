@@ -148,11 +148,6 @@ void emit_layout_keys(Emitter& out, const Type& type, const Layout& layout, std:
   out.end();
 }
 
-void emit_layout(Emitter& out, const Type& type, const Layout& layout, std::span<const int> processes) {
-  emit_layout_keys(out.begin_object(), type, layout, processes);
-  out.end();
-}
-
 std::string layout_summary(const Type& type, const Layout& layout) {
   return layout.is_spec() ? spec_summary(type, layout) : map_summary(type, layout);
 }

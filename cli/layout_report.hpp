@@ -18,9 +18,6 @@ void emit_notations(Emitter& out, const Layout& layout, const Shape& shape);
 void emit_layout_keys(Emitter& out, const Type& type, const Layout& layout,
                       std::span<const int> processes = {});
 
-// Those keys as an object of their own.
-void emit_layout(Emitter& out, const Type& type, const Layout& layout, std::span<const int> processes = {});
-
 // One line, without its end: "8 tiles of [2,2] (16 B), 1 copy".
 std::string layout_summary(const Type& type, const Layout& layout);
 

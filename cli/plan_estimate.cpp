@@ -7,7 +7,7 @@
 
 #include "cli/plan_report.hpp"
 #include "dsl/base/wording.hpp"
-#include "runtime/lower/lower.hpp"
+#include "runtime/lower/residence.hpp"
 
 namespace meshard {
 namespace {

@@ -136,10 +136,15 @@ physical device holds at most 16 MiB of staging for a transfer, and a copy of an
 whose strides a product or a sum cannot use.
 
 A run that cannot fit is refused before it starts, with exit status 3 and the bytes
-that it needs. On the CPU the bound is the least of the memory available, the
-cgroup's limit, and *ulimit -v* and *-d*. Output files take their names only when all are
-complete, so an error or Ctrl-C leaves earlier ones as they were, and an output may
-replace an input. Replacing the program, or an input checkpoint with fewer tensors, is refused.
+that it needs. On the host the bound is the least of the memory available, the
+cgroup's limit, and *ulimit -v* and *-d*. Listing the work takes some hundreds of bytes
+for each device in each step and for each piece of a transfer, which among thousands of
+devices can be more than the arrays take; the figure given is then a lower bound.
+
+Output files take their names only when all are complete, so an error or Ctrl-C leaves
+earlier ones as they were, and an output may replace an input. Replacing the program, or an
+input checkpoint with fewer tensors, is refused. Outputs are written even if an *assert*
+fails, so that they can be looked into.
 
 *--input* _name_*=*_path_
 	Read the input _name_ from a .npy file, a checkpoint, or a folder of chunk files, in

@@ -4,7 +4,6 @@
 #include <map>
 
 #include "dsl/plan/fusion.hpp"
-#include "dsl/plan/map_work.hpp"
 #include "dsl/plan/patch.hpp"
 #include "dsl/plan/stock.hpp"
 

@@ -21,6 +21,8 @@ Axes cut_axes(const Axes& axes, const std::vector<Cut>& cuts) {
   return pieces;
 }
 
+bool has_axis(const Axes& axes, const Axis& axis) { return std::ranges::find(axes, axis) != axes.end(); }
+
 Sharding cut_sharding(Sharding sharding, const std::vector<Cut>& cuts) {
   for (Axes& axes : sharding.dims) axes = cut_axes(axes, cuts);
   sharding.unreduced = cut_axes(sharding.unreduced, cuts);
@@ -45,8 +47,6 @@ std::optional<std::pair<Sharding, Sharding>> in_common_pieces(const Sharding& a,
   if (std::ranges::adjacent_find(cuts, misfit) != cuts.end()) return std::nullopt;
   return std::pair{cut_sharding(std::move(both.first), cuts), cut_sharding(std::move(both.second), cuts)};
 }
-
-bool has_axis(const Axes& axes, const Axis& axis) { return std::ranges::find(axes, axis) != axes.end(); }
 
 Axes among(Axes axes, const Axes& others) {
   std::erase_if(axes, [&](const Axis& axis) { return !has_axis(others, axis); });

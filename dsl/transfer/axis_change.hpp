@@ -12,7 +12,6 @@ namespace meshard {
 // if the cuts do not fit together, as x:(1)2 and x:(1)3 do not.
 std::optional<std::pair<Sharding, Sharding>> in_common_pieces(const Sharding& a, const Sharding& b);
 
-bool has_axis(const Axes& axes, const Axis& axis);
 // Those of `axes` that are in `others`, and those that are not.
 Axes among(Axes axes, const Axes& others);
 Axes without(Axes axes, const Axes& others);

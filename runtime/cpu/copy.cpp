@@ -6,7 +6,6 @@
 #include "runtime/cpu/formula.hpp"
 #include "runtime/lower/left_fold.hpp"
 #include "runtime/lower/strides.hpp"
-#include "runtime/scalar_ops.hpp"
 
 namespace meshard::cpu {
 namespace {

@@ -7,7 +7,6 @@
 #include "runtime/cuda/lowering.hpp"
 #include "runtime/lower/left_fold.hpp"
 #include "runtime/lower/strides.hpp"
-#include "runtime/scalar_ops.hpp"
 
 namespace meshard::cuda {
 namespace {

@@ -9,7 +9,7 @@
 #include "dsl/base/decode.hpp"
 #include "dsl/base/error.hpp"
 #include "dsl/base/limits.hpp"
-#include "runtime/io/file.hpp"
+#include "dsl/base/quoting.hpp"
 
 namespace meshard {
 namespace {

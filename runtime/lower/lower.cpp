@@ -1,9 +1,6 @@
 #include <algorithm>
-#include <array>
 
-#include "runtime/host_source.hpp"
 #include "runtime/lower/lowering.hpp"
-#include "runtime/lower/strides.hpp"
 
 namespace meshard {
 namespace {
@@ -103,41 +100,6 @@ class PlanLowering {
 };
 
 }  // namespace
-
-Strided Lowering::access(ArrayId array, int chunk, BoxView box, std::vector<BufferId>& accessed) const {
-  const BufferId buffer = arrays[array].buffers[chunk];
-  accessed.push_back(buffer);
-  return locate(arrays[array].map->box(chunk), box, recorder.offset(buffer),
-                byte_width(plan.arrays[array].type.dtype));
-}
-
-Strided Lowering::uniform(int device, DType dtype, Scalar value, std::size_t rank) {
-  alignas(8) std::array<std::byte, 16> element{};
-  store_element(dtype, value, element.data());
-  return {recorder.constant(device, element), Shape(rank)};
-}
-
-std::vector<Batch> Lowering::batches(ArrayId array, const IndexMap& work) const {
-  const PlacedArray& placed = arrays[array];
-  std::vector<Batch> batches;
-  std::int64_t elements = 0;
-  for_each_kept(placed, plan.arrays[array].type.dtype, residence, [&](int chunk, std::int64_t /*bytes*/) {
-    const int device = residence.physical[placed.map->devices[chunk]];
-    if (batches.empty() || batches.back().device != device || elements >= kBatchElements) {
-      batches.push_back({.device = device});
-      elements = 0;
-    }
-    batches.back().chunks.push_back(chunk);
-    elements += std::min(kBatchElements, volume(work.box(chunk)));
-  });
-  return batches;
-}
-
-void Lowering::add_copy(int device, Queue queue, kernel::Copy copy, const Accesses& accesses) {
-  if (copy.boxes.empty()) return;
-  for (BoxCopy& box : copy.boxes) box = merged(std::move(box));
-  recorder.add({.kernel = std::move(copy), .device = device, .queue = queue}, accesses);
-}
 
 bool generates_on_device(const Source& source, const Array& array) {
   return source.kind != Source::Kind::File && source.kind != Source::Kind::Literal &&
