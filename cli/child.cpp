@@ -7,17 +7,20 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <spawn.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli/diagnostic.hpp"
 #include "cli/terminal.hpp"
 #include "dsl/base/descriptor.hpp"
+#include "dsl/base/quoting.hpp"
 
 namespace meshard {
 namespace {
+
+constexpr int kCannotStart = 127;  // as in a shell, and no status of meshard's own
 
 [[noreturn]] void cannot(std::string_view action, int problem) {
   runtime_failure(fmt::format("cannot {}: {}", action, std::strerror(problem)));
@@ -46,6 +49,17 @@ class MemoryFile {
   Descriptor descriptor_;
 };
 
+// A child that ends when its parent does, even by a kill. It may make only async-signal-safe calls if the
+// parent has threads.
+pid_t fork_bound_child() {
+  const pid_t parent = getpid();
+  const pid_t child = fork();
+  if (child < 0) cannot("start a process", errno);
+  if (child == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent))
+    std::_Exit(static_cast<int>(Status::RuntimeFailure));
+  return child;
+}
+
 Ending wait_for(pid_t child) {
   int state = 0;
   while (waitpid(child, &state, 0) < 0) {
@@ -65,16 +79,17 @@ Ending run_meshard(const std::vector<std::string>& arguments, const std::string&
 
   const MemoryFile output;
   const MemoryFile errors;
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, output.descriptor(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, errors.descriptor(), STDERR_FILENO);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, input.c_str(), O_RDONLY, 0);
-  posix_spawn_file_actions_addchdir_np(&actions, folder.c_str());
-  pid_t child = 0;
-  const int problem = posix_spawn(&child, "/proc/self/exe", &actions, nullptr, argv.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (problem != 0) cannot("start meshard", problem);
+  const Descriptor source(open(input.c_str(), O_RDONLY | O_CLOEXEC));
+  if (source.number() < 0) cannot("open " + in_quotes(input), errno);
+  const pid_t child = fork_bound_child();
+  if (child == 0) {
+    const bool ready = dup2(source.number(), STDIN_FILENO) >= 0 &&
+                       dup2(output.descriptor(), STDOUT_FILENO) >= 0 &&
+                       dup2(errors.descriptor(), STDERR_FILENO) >= 0 && chdir(folder.c_str()) == 0;
+    if (ready) execv("/proc/self/exe", argv.data());
+    write_all(STDERR_FILENO, "error: cannot start meshard\n");
+    std::_Exit(kCannotStart);
+  }
 
   Ending ending = wait_for(child);
   ending.output = output.contents();
@@ -84,8 +99,7 @@ Ending run_meshard(const std::vector<std::string>& arguments, const std::string&
 
 Ending run_forked(const std::function<Status(std::string& result)>& work) {
   const MemoryFile output;
-  const pid_t child = fork();
-  if (child < 0) cannot("start a process", errno);
+  const pid_t child = fork_bound_child();
   if (child == 0) {
     handle_signals();
     std::_Exit(static_cast<int>(reporting_errors([&] {

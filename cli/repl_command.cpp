@@ -14,6 +14,7 @@
 #include "cli/repl/line_editor.hpp"
 #include "dsl/base/decode.hpp"
 #include "dsl/base/text.hpp"
+#include "dsl/base/text_file.hpp"
 
 namespace meshard {
 namespace {
@@ -29,6 +30,7 @@ class PipeReader {
       std::string bytes;
       for (int c = 0; (c = std::getchar()) != EOF;) {
         bytes += static_cast<char>(c);
+        check_text_so_far(bytes, 1, "standard input");
         if (c == '\n' && static_cast<unsigned char>(bytes.front()) < 0xFE) break;
       }
       const std::string text = decode_text(bytes, "standard input");

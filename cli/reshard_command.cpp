@@ -85,18 +85,19 @@ Status run_reshard(const Arguments& arguments) {
   const std::vector<int> hosts = report.cluster ? report.cluster->hosts : std::vector<int>{};
   report.phases = name_transfer(type, report.from, report.to);
   const bool is_view = report.phases.empty();
+  // First, as it may be refused.
+  if (arguments.has("--transfers")) {
+    report.moves.emplace();
+    if (!is_view)
+      report.moves =
+          schedule_moves(*index_map_of(report.from, type.shape), *index_map_of(report.to, type.shape), hosts);
+  }
   if (!is_view) report.traffic = count_traffic(type, report.from, report.to, hosts);
   report.advice = advise(type, report.from, report.to);
   if (report.cluster) {
     const std::array<Layout, 2> layouts = {report.from, report.to};
     const std::int64_t bytes = bytes_on_fullest_device(type, std::span(layouts).first(is_view ? 1 : 2));
     report.fits_in_memory = check_memory(report.cluster->topology, bytes, "the reshard");
-  }
-  if (arguments.has("--transfers")) {
-    report.moves.emplace();
-    if (!is_view)
-      report.moves =
-          schedule_moves(*index_map_of(report.from, type.shape), *index_map_of(report.to, type.shape), hosts);
   }
   if (arguments.has("--run"))
     report.run = try_reshard(type, report.from, report.to, hosts, arguments.text("--backend", "auto"));

@@ -1,12 +1,12 @@
 // meshard run: plans a program, executes it, and writes and prints its outputs.
 #include <algorithm>
 #include <cstdlib>
-#include <filesystem>
 
 #include <fmt/core.h>
 
 #include "cli/diagnostic.hpp"
 #include "cli/job.hpp"
+#include "cli/output_safety.hpp"
 #include "cli/paths.hpp"
 #include "cli/run_report.hpp"
 #include "cli/shows.hpp"
@@ -14,7 +14,6 @@
 #include "dsl/base/wording.hpp"
 #include "dsl/layout/processes.hpp"
 #include "runtime/backends.hpp"
-#include "runtime/io/checkpoint.hpp"
 #include "runtime/io/chunk_folder.hpp"
 #include "runtime/verify.hpp"
 
@@ -45,36 +44,6 @@ GivenInputs given_inputs(const PlannedProgram& planned) {
         name, Source{.kind = Source::Kind::File, .path = path, .tensor = names_tensor ? own->tensor : ""});
   }
   return given;
-}
-
-bool same_file(const std::string& a, const std::string& b) {
-  std::error_code missing;
-  return std::filesystem::equivalent(a, b, missing);
-}
-
-// An output may replace an input, but not the program, nor a checkpoint of which it is only a part.
-void check_nothing_is_lost(const PlannedProgram& planned, const GivenInputs& given,
-                           std::span<const OutputFile> files) {
-  for (const OutputFile& file : files) {
-    const std::string refusal = fmt::format("--output {} would replace {}", file.name, in_quotes(file.path));
-    if (same_file(file.path, planned.script.name))
-      bad_input(refusal + ", which is the program", "choose another path");
-    const auto reads_it = [&](const Input& input) {
-      const InputData data = data_for(input, given);
-      const auto* source = std::get_if<Source>(&data);
-      return source != nullptr && same_file(source->path, file.path);
-    };
-    const auto first = std::ranges::find(files, file.path, &OutputFile::path);
-    if (&*first != &file || !file.path.ends_with(".safetensors") ||
-        std::ranges::none_of(planned.program.graph.inputs, reads_it))
-      continue;
-    const std::int64_t held = std::ssize(open_checkpoint(file.path).tensors);
-    const std::int64_t written = std::ranges::count(files, file.path, &OutputFile::path);
-    if (written < held) {
-      bad_input(fmt::format("{}, an input of {}, with only {}", refusal, counted(held, "tensor"), written),
-                "a .safetensors file is written whole: choose another path");
-    }
-  }
 }
 
 void note_random_inputs(const Graph& graph, const GivenInputs& given) {
@@ -140,7 +109,8 @@ Status run_program(const Arguments& arguments, Transport* transport) {
   }
 
   check_outputs(files);
-  check_nothing_is_lost(planned, options.inputs, files);
+  check_nothing_is_lost(files, {planned.script.name, arguments.text("--topology")}, planned.program.graph,
+                        options.inputs);
 
   summary.backend = opened().name();
   if (prints && asked == "auto" && summary.backend != "cpu") note("running on " + summary.backend);
@@ -170,7 +140,7 @@ Status run_program(const Arguments& arguments, Transport* transport) {
   const ProbeReader read = probe_reader(plan, execution);
   summary.shows = shows_text(planned, read);
   summary.values = small_outputs(plan, execution);
-  std::ranges::copy(failed_assertions(planned, read), std::back_inserter(failures));
+  std::ranges::copy(evaluate_assertions(planned, read).failures, std::back_inserter(failures));
   if (const int processes = planned.script.options.processes; processes > 1) {
     summary.processes = deal_devices(meshes_of(graph, plan), processes);
   }

@@ -149,28 +149,30 @@ std::string shows_text(const PlannedProgram& planned, const ProbeReader& read) {
   return text;
 }
 
-std::vector<Error> failed_assertions(const PlannedProgram& planned, const ProbeReader& read) {
+AssertionResults evaluate_assertions(const PlannedProgram& planned, const ProbeReader& read) {
   const Facts facts = facts_of(planned, read);
-  std::vector<Error> failures;
+  AssertionResults results;
   for (const Assertion& assertion : planned.program.assertions) {
     try {
       const Verdict verdict = assertion.check(facts);
+      if (verdict.kind == Verdict::Kind::NeedsRun) results.some_need_run = true;
       if (verdict.kind != Verdict::Kind::Fails) continue;
       Error failure(Status::CheckFailed, verdict.message, "");
       failure.span = verdict.span;
-      failures.push_back(located(failure, planned.script));
+      results.failures.push_back(located(failure, planned.script));
     } catch (const Error& error) {
       throw located(error, planned.script);
     }
     // One in a loop may fail thousands of times.
     constexpr std::size_t kReported = 20;
-    if (failures.size() == kReported) break;
+    if (results.failures.size() == kReported) break;
   }
-  return failures;
+  return results;
 }
 
 Status check_assertions(const PlannedProgram& planned, const ProbeReader& read) {
-  const std::vector<Error> failures = failed_assertions(planned, read);
+  const auto [failures, some_need_run] = evaluate_assertions(planned, read);
+  if (failures.empty() && some_need_run) note(kNeedsRunNote);
   for (const Error& failure : failures) report(failure);
   return failures.empty() ? Status::Success : Status::CheckFailed;
 }

@@ -136,6 +136,7 @@ Status test(const Arguments& arguments) {
   } else {
     emit_results(results, format);
   }
+  if (std::ranges::any_of(results, &TestResult::is_fault)) return Status::RuntimeFailure;
   return count_of(results, Outcome::Failed) > 0 ? Status::CheckFailed : Status::Success;
 }
 

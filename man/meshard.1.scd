@@ -142,8 +142,9 @@ for each device in each step and for each piece of a transfer, which among thous
 devices can be more than the arrays take; the figure given is then a lower bound.
 
 Output files take their names only when all are complete, so an error or Ctrl-C leaves
-earlier ones as they were, and an output may replace an input. Replacing the program, or an
-input checkpoint with fewer tensors, is refused. Outputs are written even if an *assert*
+earlier ones as they were, and an output may replace an input. Replacing the program, the
+topology, one file of a sharded input, or an input checkpoint with fewer tensors, is refused.
+Outputs are written even if an *assert*
 fails, so that they can be looked into.
 
 *--input* _name_*=*_path_

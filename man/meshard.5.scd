@@ -101,7 +101,7 @@ _name_ *=* _expression_
 	Checked once the whole program is planned. A failure prints both sides of each
 	comparison, and the exit status is 1. The condition can use the functions under
 	"Facts about the plan" below. One on elements, with *allclose* or an array that
-	has to be true everywhere, is checked by *run* and passed over by *plan*.
+	has to be true everywhere, is checked by *run*; *plan* passes over it with a note.
 
 An array whose elements are shown or checked is computed even if no output needs it,
 and what that moves counts in the plan. Checking a slice of an array moves nothing.
@@ -538,6 +538,9 @@ Every back end gives JAX's results in the special cases:
 - Each operation on f16 or bf16 is done in f32 and rounded. A sum or a matrix product
   accumulates in f32 or wider, and rounds once on each device.
 
+A sum starts from 0.0, as XLA's does, so one of negative zeros is 0.0. XLA's optimiser drops a
+sum of a single term, and so keeps -0.0 there; meshard does not.
+
 Unlike XLA on a CPU, meshard keeps subnormal numbers, and never turns a division into a
 multiplication by the reciprocal. On the CPU, f32 *exp*, *log*, *tanh* and *sigmoid* are within
 four units in the last place, and long f32 sums are carried in f64.
@@ -919,8 +922,8 @@ and set *fits_in_memory*; *topology* repeats the cluster's name and sizes.
 
 *meshard test* compares what _name_*.shard* prints with _name_*.golden*, line by line.
 By default that is the text of *meshard plan*: shardings and transfers, which are
-the same on every machine. A program that uses *allclose* is also run, to check its
-assertions; that output is not recorded. Tests find one device, unless they give
+the same on every machine. A program with assertions on elements is also run, to check
+them; that output is not recorded. Tests find one device, unless they give
 *--device-count*.
 
 Lines of this form among the leading comments choose something else:

@@ -12,7 +12,10 @@
 #include "cli/child.hpp"
 #include "cli/command.hpp"
 #include "cli/golden/diff.hpp"
+#include "cli/output.hpp"
+#include "cli/shows.hpp"
 #include "dsl/base/decode.hpp"
+#include "dsl/base/quoting.hpp"
 #include "dsl/base/text.hpp"
 #include "dsl/base/text_file.hpp"
 #include "dsl/base/wording.hpp"
@@ -104,27 +107,26 @@ std::vector<std::string> full_arguments(std::vector<std::string> words, const fs
   throw Error(Status::CheckFailed, cause, details);
 }
 
+struct Transcript {
+  std::string text;
+  bool needs_run = false;  // for its assertions
+};
+
 // What to record. --update must never bless a failed assertion or a crash, so those need asking for.
-std::string transcript_of(const Invocation& invocation, const fs::path& file) {
+Transcript transcript_of(const Invocation& invocation, const fs::path& file) {
   const Ending ending = run_meshard(full_arguments(invocation.words, file), folder_of(file), file);
   const std::string command = "meshard " + invocation.words.front();
   if (ending.signal != 0)
     fail(fmt::format("{} was killed: {}", command, strsignal(ending.signal)), ending.errors);
   if (ending.status == 0) {
     if (invocation.must_fail) fail(command + " succeeded, but '!' says that it must fail", "");
-    return ending.output;
+    return {ending.output, ending.errors.find(kNeedsRunNote) != std::string::npos};
   }
   const bool expected = invocation.must_fail
                             ? ending.status <= static_cast<int>(Status::RuntimeFailure)
                             : invocation.chosen && ending.status == static_cast<int>(Status::BadInput);
   if (!expected) fail(fmt::format("{} ended with status {}", command, ending.status), ending.errors);
-  return fmt::format("{}{}[exit status {}]\n", ending.output, ending.errors, ending.status);
-}
-
-bool checks_elements(std::string_view text) {
-  return std::ranges::any_of(lines_of(text), [](std::string_view line) {
-    return !trimmed(line).starts_with('#') && line.find("allclose") != std::string_view::npos;
-  });
+  return {fmt::format("{}{}[exit status {}]\n", ending.output, ending.errors, ending.status)};
 }
 
 std::string transcript_of(const fs::path& file) {
@@ -134,8 +136,9 @@ std::string transcript_of(const fs::path& file) {
   for (Invocation& invocation : invocations) {
     if (invocations.size() > 1)
       transcript += fmt::format("{}# test: {}\n", transcript.empty() ? "" : "\n", invocation.written);
-    transcript += transcript_of(invocation, file);
-    if (invocation.chosen || invocation.must_fail || !checks_elements(text)) continue;
+    const Transcript planned = transcript_of(invocation, file);
+    transcript += planned.text;
+    if (invocation.chosen || !planned.needs_run) continue;
     invocation.words.front() = "run";
     transcript_of(invocation, file);
   }
@@ -160,6 +163,27 @@ void compare_with_golden(TestResult& result, bool update) {
   }
 }
 
+void consider(const fs::path& file, std::vector<std::string>& found) {
+  if (file.extension() != ".shard") return;
+  if (kind_of(file) == PathKind::File) {
+    found.push_back(file.lexically_normal());
+  } else if (std::error_code ignored; fs::is_symlink(file, ignored)) {
+    warn(in_quotes(file.native()) + " is a link to no file, and is passed over");
+  }
+}
+
+void search_folder(const std::string& folder, std::vector<std::string>& found) {
+  for (const std::string& name : names_in(folder)) {
+    if (name.starts_with('.')) continue;
+    const std::string path = path_in(folder, name);
+    if (std::error_code ignored; fs::is_directory(fs::symlink_status(path, ignored))) {
+      search_folder(path, found);
+    } else {
+      consider(path, found);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> find_tests(const std::string& path) {
@@ -167,19 +191,12 @@ std::vector<std::string> find_tests(const std::string& path) {
   const fs::file_status status = fs::status(path, problem);
   if (!fs::exists(status)) bad_input(fmt::format("cannot read '{}': {}", path, problem.message()));
   std::vector<std::string> found;
-  const auto consider = [&](const fs::path& file) {
-    if (file.extension() == ".shard" && fs::is_regular_file(file)) found.push_back(file.lexically_normal());
-  };
-  consider(path.ends_with(".golden") ? fs::path(path).replace_extension(".shard") : fs::path(path));
   if (fs::is_directory(status)) {
-    for (fs::recursive_directory_iterator entry(path), end; entry != end; ++entry) {
-      if (entry->path().filename().native().starts_with('.')) {
-        entry.disable_recursion_pending();
-      } else {
-        consider(entry->path());
-      }
-    }
+    search_folder(path, found);
+  } else {
+    consider(path.ends_with(".golden") ? fs::path(path).replace_extension(".shard") : fs::path(path), found);
   }
+
   std::ranges::sort(found);
   return found;
 }
@@ -193,6 +210,7 @@ TestResult run_test(const std::string& path, bool update) {
     result.outcome = TestResult::Outcome::Failed;
     result.cause = printable(problem.what());
     if (const auto* error = dynamic_cast<const Error*>(&problem)) {
+      result.is_fault = error->status == Status::RuntimeFailure;
       for (const std::string_view line : lines_of(error->hint)) result.details.push_back(printable(line));
     }
   }

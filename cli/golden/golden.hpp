@@ -15,6 +15,7 @@ struct TestResult {
   Outcome outcome = Outcome::Passed;
   std::string cause;                 // of a failure, in one line
   std::vector<std::string> details;  // printable lines: a diff, or what meshard said
+  bool is_fault = false;  // it failed through the machine, as when its golden file cannot be written
   double seconds = 0;
 };
 

@@ -1,6 +1,5 @@
 #include "dsl/base/text_file.hpp"
 
-#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
@@ -20,6 +19,12 @@ namespace {
 // A small file gets a small buffer, which keeps a start quick.
 constexpr std::size_t kSmallBytes = std::size_t{16} << 10;
 constexpr std::size_t kBlockBytes = std::size_t{256} << 10;
+
+void check_size(std::int64_t bytes, std::string_view name) {
+  if (bytes <= limits::kTextBytes) return;
+  bad_input(fmt::format("{} exceeds the limit of {} for text", name, bytes_text(limits::kTextBytes)),
+            "give only the part that matters");
+}
 
 std::int64_t size_now(const Descriptor& file) {
   struct stat status{};
@@ -58,21 +63,19 @@ std::string_view TextFile::next_block() {
   return {block_.data(), static_cast<std::size_t>(count)};
 }
 
-std::string read_text(const std::string& path) {
+void check_text_so_far(std::string_view bytes, std::size_t fresh, std::string_view name) {
   constexpr std::size_t kSampleBytes = 4096;
+  if (bytes.size() >= kSampleBytes && bytes.size() - fresh < kSampleBytes)
+    decode_text(bytes.substr(0, kSampleBytes), name);
+  check_size(std::ssize(bytes), name);
+}
+
+std::string read_text(const std::string& path) {
   TextFile file(path);
   std::string bytes;
   for (std::string_view block = file.next_block(); !block.empty(); block = file.next_block()) {
-    const bool sampled = bytes.size() >= kSampleBytes;
-    bytes += block;
-    // Binary data is refused before it has all been read.
-    if (!sampled && bytes.size() >= kSampleBytes)
-      decode_text(std::string_view(bytes).substr(0, kSampleBytes), file.name());
-    if (std::max(std::ssize(bytes), file.size()) > limits::kTextBytes) {
-      bad_input(
-          fmt::format("{} exceeds the limit of {} for text", file.name(), bytes_text(limits::kTextBytes)),
-          "give only the part that matters");
-    }
+    check_text_so_far(bytes += block, block.size(), file.name());
+    check_size(file.size(), file.name());
   }
   return decode_text(bytes, file.name());
 }

@@ -30,6 +30,10 @@ class TextFile {
   std::string block_;
 };
 
+// For text that is still being read, of which the last `fresh` bytes are new: refuses binary data early, and
+// text past the limit.
+void check_text_so_far(std::string_view bytes, std::size_t fresh, std::string_view name);
+
 // All of it, decoded.
 std::string read_text(const std::string& path);
 

@@ -50,7 +50,8 @@ void finish_map(YamlNode& map) {
     }
   }
   const auto merge = std::ranges::find(map.children, "<<", &YamlNode::key);
-  if (merge == map.children.end()) return;
+  // A plain value cannot be merged: there it is a name like any other.
+  if (merge == map.children.end() || merge->kind == Kind::Scalar) return;
   const std::vector<YamlNode> sources = merge->kind == Kind::List ? merge->children : std::vector{*merge};
   std::vector<YamlNode> merged;
   for (const YamlNode& source : sources) {
@@ -211,6 +212,31 @@ void check_key_lengths(std::string_view text, const std::string& file) {
   }
 }
 
+// JSON escapes a character beyond U+FFFF as two surrogates, which yaml-cpp refuses.
+std::string with_surrogates_joined(std::string_view text) {
+  constexpr std::size_t kEscape = 6;
+  const auto half_at = [&](std::size_t at, unsigned kind) -> std::optional<unsigned> {
+    const std::string_view escape = text.substr(std::min(at, text.size()), kEscape);
+    unsigned code = 0;
+    if (escape.starts_with("\\u"))
+      std::from_chars(escape.data() + 2, escape.data() + escape.size(), code, 16);
+    return (code & 0xFC00) == kind ? std::optional(code & 0x3FF) : std::nullopt;
+  };
+  std::string joined;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const std::optional<unsigned> high = half_at(at, 0xD800);
+    const std::optional<unsigned> low = high ? half_at(at + kEscape, 0xDC00) : std::nullopt;
+    if (high && low) {
+      append_utf8(joined, 0x10000 + (*high << 10 | *low));
+      at += 2 * kEscape - 1;
+      continue;
+    }
+    joined += text[at];
+    if (text.substr(at).starts_with("\\\\")) joined += text[++at];
+  }
+  return joined;
+}
+
 YamlNode build_tree(std::string text, const std::string& file, std::int64_t most_nodes) {
   check_lines(text, file);
   std::ranges::replace(text, '\t', ' ');
@@ -297,8 +323,9 @@ YamlNode parse_yaml(std::string_view text, const std::string& file, std::int64_t
     try {
       return build_tree(straighten(text), file, most_nodes);
     } catch (const YAML::Exception&) {  // curly quotes inside straight ones must stay as they are
-      if (straighten(text) == text) throw;
-      return build_tree(std::string(text), file, most_nodes);
+      std::string literal = with_surrogates_joined(text);
+      if (literal == straighten(text)) throw;
+      return build_tree(std::move(literal), file, most_nodes);
     }
   } catch (const Error&) {
     check_key_lengths(text, file);

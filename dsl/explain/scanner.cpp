@@ -38,6 +38,8 @@ void Scanner::decode(bool at_end) {
     utf16_mark_ = utf16_mark_for(undecoded_);
     if (undecoded_.starts_with(*utf16_mark_)) undecoded_.erase(0, utf16_mark_->size());
   }
+  // PowerShell's >> appends UTF-16 to any file. Without its zeros, the part of it that matters is ASCII.
+  if (utf16_mark_->empty() && undecoded_.find('\0') != kNowhere) std::erase(undecoded_, '\0');
   std::size_t ready = undecoded_.size();
   if (utf16_mark_->empty()) {
     split_lines(undecoded_);

@@ -30,6 +30,22 @@ constexpr auto kShardingHint =
 constexpr auto kManualNote =
     "along manual axes the shape is local: each device has an array of its own, shown here as a copy";
 
+// With the strings inside specs and meshes blanked, as an axis may be called "{replicated}".
+std::string without_axis_names(std::string_view given) {
+  constexpr std::array<std::string_view, 4> kCalls = {"P(", "PartitionSpec(", "NamedSharding(", "Mesh("};
+  std::string text(given);
+  const std::size_t call = find_word(text, kCalls);
+  const std::size_t end = call == kNowhere ? kNowhere : closing_bracket(text, text.find('(', call));
+  if (end == kNowhere) return text;
+  for (std::size_t open = text.find_first_of("\"'", call); open < end;
+       open = text.find_first_of("\"'", open + 1)) {
+    const std::size_t close = std::min(closing_quote(text, open), end);
+    text.replace(open, close - open, close - open, ' ');
+    open = close;
+  }
+  return text;
+}
+
 // The opening brace of the first HLO sharding, or of the tuple around it.
 std::size_t find_hlo(std::string_view text) {
   constexpr std::array<std::string_view, 7> kWords = {"devices=", "devices =", "replicated", "maximal",
@@ -86,8 +102,9 @@ class Reader {
       bad_input("the text is a warning about two shardings",
                 "give one of them, or pass the whole warning to meshard explain");
     }
-    const std::size_t hlo = find_hlo(text);
-    const std::size_t sdy = find_sdy(text);
+    const std::string nameless = without_axis_names(text);
+    const std::size_t hlo = find_hlo(nameless);
+    const std::size_t sdy = find_sdy(nameless);
     // An instruction may have both, and then Shardy's is the one in force.
     if (sdy != kNowhere && (hlo == kNowhere || mesh_)) return from_sdy(text, sdy);
     if (hlo != kNowhere) return from_hlo(read_hlo_sharding(only_member(text.substr(hlo))));

@@ -66,8 +66,9 @@ struct Spelt : Custom<Spelt<Text>> {
   }
 };
 
-struct Space : sor<one<' ', '\t', '\r', '\f'>, peg::utf8::one<0xA0, 0x202F, 0x2060, 0x3000, 0xFEFF>,
-                   peg::utf8::range<0x2000, 0x200D>, seq<one<'\\'>, one<'\n'>, not_at<peg::eof>>> {};
+struct Space
+    : sor<one<' ', '\t', '\r', '\f'>, peg::utf8::one<0xA0, 0x202F, 0x2060, 0x3000, 0xFEFF>,
+          peg::utf8::range<0x2000, 0x200D>, seq<one<'\\'>, star<peg::blank>, one<'\n'>, not_at<peg::eof>>> {};
 struct Comment : seq<one<'#'>, star<peg::not_one<'\n'>>> {};
 
 // What follows every token.

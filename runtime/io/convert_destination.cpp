@@ -3,7 +3,6 @@
 #include <set>
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include "dsl/base/error.hpp"
 #include "dsl/base/quoting.hpp"
@@ -14,7 +13,7 @@ namespace meshard {
 namespace {
 
 // Only what `convert` itself writes may be replaced, so that a slip of the path costs no other files.
-void check_replaceable(const std::string& folder, const std::string& shown) {
+void check_holds_only_ours(const std::string& folder, const std::string& shown) {
   for (const std::string& name : names_in(folder)) {
     const bool is_ours =
         name == kManifestName || (name.starts_with("device-") && name.ends_with(".safetensors"));
@@ -49,7 +48,7 @@ void check_destination(const Checkpoint& source, const std::string& target, cons
                           is_one_piece(shown) ? "regular file" : "folder"),
               "a destination that ends in .safetensors is one file, and any other is a folder");
   }
-  if (kind == PathKind::Folder) check_replaceable(target, shown);
+  if (kind == PathKind::Folder) check_holds_only_ours(target, shown);
   if (kind == PathKind::File || (kind == PathKind::Folder && !names_in(target).empty())) {
     if (resolved_path(options.source) != target) check_spares_source(source, target, shown);
     if (!options.force)
@@ -61,7 +60,7 @@ void check_destination(const Checkpoint& source, const std::string& target, cons
         "name a new folder inside it");
   }
   check_writable(folder_of(target), shown);
-  if (kind != PathKind::Missing && access(target.c_str(), W_OK) != 0) file_failure("write", shown);
+  check_replaceable(target, shown);
 }
 
 }  // namespace meshard

@@ -5,9 +5,9 @@
 #include <set>
 
 #include <fmt/core.h>
-#include <yaml-cpp/emitter.h>
 
 #include "dsl/base/decode.hpp"
+#include "dsl/base/text.hpp"
 #include "dsl/base/wording.hpp"
 #include "dsl/base/yaml.hpp"
 #include "runtime/io/safetensors.hpp"
@@ -24,9 +24,19 @@ constexpr const char* kConvertAgain = "copy the checkpoint again, or convert the
 
 // In ASCII, so that nothing that repairs typed text can touch it.
 std::string yaml_string(const std::string& text) {
-  YAML::Emitter out;
-  out << YAML::EscapeNonAscii << YAML::DoubleQuoted << text;
-  return out.c_str();
+  std::string quoted = "\"";
+  for (std::string_view rest = text; !rest.empty();) {
+    const Character next = first_character(rest);
+    const std::uint32_t code = next.valid ? next.code : 0xFFFD;
+    if (code == '"' || code == '\\') quoted += '\\';
+    if (code >= ' ' && code <= '~') {
+      quoted += rest[0];
+    } else {
+      quoted += code <= 0xFFFF ? fmt::format("\\u{:04x}", code) : fmt::format("\\U{:08x}", code);
+    }
+    rest.remove_prefix(next.length);
+  }
+  return quoted + '"';
 }
 
 std::string numbers_text(const std::vector<int>& numbers) {

@@ -71,8 +71,7 @@ void check_target(const Target& target) {
               "end the path in '/' to write chunk files there, or name a file");
   }
   if (!target.in_place) check_writable(target.folder(), target.shown);
-  if (kind != PathKind::Missing && access(target.path.c_str(), W_OK) != 0)
-    file_failure("write", target.shown);
+  check_replaceable(target.path, target.shown);
 }
 
 SafetensorsPlan plan_file(const Target& target) {

@@ -102,6 +102,18 @@ void check_writable(const std::string& folder, const std::string& shown) {
   if (access(nearest.c_str(), W_OK | X_OK) != 0) file_failure("write", shown);
 }
 
+void check_replaceable(const std::string& target, const std::string& shown) {
+  struct stat old{};
+  if (stat(target.c_str(), &old) != 0) return;
+  if (access(target.c_str(), W_OK) != 0) file_failure("write", shown);
+  // In a folder such as /tmp, only owners may rename over a file.
+  struct stat folder{};
+  const bool sticky = S_ISREG(old.st_mode) && stat(folder_of(target).c_str(), &folder) == 0 &&
+                      (folder.st_mode & S_ISVTX) != 0;
+  const uid_t user = geteuid();
+  if (sticky && user != 0 && user != old.st_uid && user != folder.st_uid) file_failure("write", shown, EPERM);
+}
+
 std::int64_t new_staging_token() {
   std::random_device random;
   return std::int64_t{random()} << 16 ^ random();
@@ -168,7 +180,7 @@ void replace_file(const std::string& path, std::string_view bytes) {
   }
   if (kind == PathKind::Folder || path.ends_with('/')) file_failure("write", path, EISDIR);
   const std::string target = resolved_path(path);
-  if (kind == PathKind::File && access(target.c_str(), W_OK) != 0) file_failure("write", path);
+  check_replaceable(target, path);
   const Staging staging(folder_of(target), new_staging_token(), path);
   const std::string staged = path_in(staging.path(), "unfinished");
   write_to(staged);

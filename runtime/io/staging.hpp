@@ -15,6 +15,9 @@ std::string resolved_path(const std::string& path);
 // Fails unless `folder`, or else the nearest folder above it that exists, can be written.
 void check_writable(const std::string& folder, const std::string& shown);
 
+// Fails if `target` exists and may not be replaced.
+void check_replaceable(const std::string& target, const std::string& shown);
+
 // Tells one staging folder from another.
 std::int64_t new_staging_token();
 std::string staging_path(const std::string& folder, std::int64_t token);

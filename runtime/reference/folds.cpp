@@ -90,14 +90,25 @@ Real bounded_sum(const Sum& sum, DType dtype, std::int64_t count, std::int64_t p
   return total;
 }
 
-// Infinite and NaN terms settle a sum, whatever its finite ones are. product(k) gives term k.
+// Infinite and NaN terms settle a sum, unless its finite ones can overflow the other way. product(k) gives
+// term k.
 template <typename Product>
 Real unbounded_sum(const Sum& sum, DType dtype, std::int64_t count, const Traits& traits, Product product) {
   Real total = exact_real(0);
+  double gains = 0;
+  double losses = 0;
   for (std::int64_t k = 0; k < count && total.has_number() && !std::isfinite(sum.samples[0]); ++k) {
-    if (const Real term = product(k); !is_bounded(term)) total = apply(ScalarOp::Add, dtype, total, term);
+    const Real term = product(k);
+    if (is_bounded(term)) {
+      gains += std::max(0.0, term.high);
+      losses -= std::min(0.0, term.low);
+    } else {
+      total = apply(ScalarOp::Add, dtype, total, term);
+    }
   }
-  if (total.is_exact() && !is_bounded(total)) return total;
+  const bool may_cancel = total.has_number() && (total.low < 0 ? gains : losses) > format_of(dtype).largest;
+  if (total.is_exact() && !is_bounded(total) && !may_cancel) return total;
+
   total = {.samples = sum.samples, .jumps = traits.jumps};
   make_unbounded(total);
   const double reach = std::fabs(sum.samples[0]) + std::sqrt(sum.squares);
@@ -128,18 +139,23 @@ Real product_of(const Tensor& terms, std::int64_t first, std::int64_t count, std
   const DType dtype = terms.type().dtype;
   const FloatFormat narrow = format_of(dtype);
   Real product = exact_real(1);
-  double growth = 1;  // the largest partial product of any order
-  double decay = 1;   // and the smallest
+  double in_order = 1;  // as plain unsharded code would get it
+  double growth = 1;    // the largest partial product of any order
+  double decay = 1;     // and the smallest
   for (std::int64_t k = 0; k < count; ++k) {
     const Real factor = terms.real(first + k);
     if (!factor.has_number()) return factor;
     product = apply(ScalarOp::Multiply, DType::F64, product, factor);
+    in_order = rounded(dtype, in_order * factor.samples[0]);
     growth *= std::max({1.0, -factor.low, factor.high});
     decay *= std::min(1.0, std::max({0.0, factor.low, -factor.high}));
   }
   const bool may_underflow = decay < narrow.least_normal();
   if (growth > narrow.largest && (decay < 1 || !is_bounded(product))) {  // the order decides
-    product.samples.fill(may_underflow ? NAN : std::copysign(HUGE_VAL, product.samples[0]));
+    // Where plain code gets a number, an overflow comes from the sharding, and is reported.
+    const double overflowed = may_underflow ? NAN : std::copysign(HUGE_VAL, product.samples[0]);
+    product.samples.fill(std::isfinite(in_order) ? in_order : overflowed);
+    product.jumps = true;
     make_unbounded(product);
     return product;
   }
@@ -173,6 +189,14 @@ Whole fold_wholes(Mode mode, const Tensor& terms, std::int64_t first, std::int64
   if (mode == Mode::Max) total = exact_whole(range_of(dtype).low);
   for (std::int64_t k = 0; k < count; ++k) total = apply(op_of(mode), dtype, total, terms.whole(first + k));
   return total;
+}
+
+// A fused multiply-add does not round the product, so one of finite numbers need not overflow.
+Real term_product(const Real& a, const Real& b) {
+  Real product = apply(ScalarOp::Multiply, DType::F64, a, b);
+  if (is_bounded(a) && is_bounded(b) && !is_bounded(product))
+    product.include(std::copysign(format_of(DType::F64).largest, product.samples[0]));
+  return product;
 }
 
 // An operand of a product, as runs of `depth` elements.
@@ -236,8 +260,7 @@ void multiply_matrices(const Tensor& left, const Tensor& right, const ProductSiz
     const Traits traits{rows.traits[row].integral && columns.traits[column].integral,
                         rows.traits[row].jumps || columns.traits[column].jumps};
     result.set(at, finish_sum(sum, dtype, depth, parts, traits, [&](std::int64_t k) {
-                 return apply(ScalarOp::Multiply, DType::F64, left.real(row * depth + k),
-                              right.real(column * depth + k));
+                 return term_product(left.real(row * depth + k), right.real(column * depth + k));
                }));
   });
 }

@@ -86,5 +86,39 @@ TEST_CASE("a diff shows each change with its context") {
         Lines{"@@ -1 +1 @@", "-a", "+A", " 1", " 2", " 3", "@@ -6 +6 @@", " 5", " 6", " 7", "-b"});
 }
 
+TEST_CASE("every kind of assertion on elements is checked") {
+  const std::string assertion = GENERATE("all(r == 2)", "r[0] == 2", "r > 1", "allclose(r, 2)");
+  const Workspace here;
+  here.write("a.shard", "output r = ones(2)\nassert " + assertion + "\n");
+  CHECK_THAT(here.run("meshard plan a.shard").err, mentions("checked only by 'meshard run'"));
+  CHECK(here.run("meshard test a.shard --update").status == 1);
+  CHECK(here.run("sed -i 's/ones(2)/ones(2) * 2/' a.shard; meshard test a.shard --update").status == 0);
+}
+
+TEST_CASE("a golden file that cannot be written is a run-time failure, and a broken link is named") {
+  const Workspace here;
+  here.write("a.shard", kProgram);
+  const std::string locked = "chmod 555 .; $([ $UID = 0 ] && echo setpriv --bounding-set=-dac_override) ";
+  CHECK(here.run(locked + "meshard test a.shard --update").status == 3);
+  REQUIRE(here.run("chmod 755 .").status == 0);
+
+  CHECK_THAT(here.run("ln -s gone b.shard; meshard test . --update").err,
+             mentions("b.shard' is a link to no file"));
+}
+
+TEST_CASE("a worker ends with the process that started it") {
+  const std::string command = GENERATE("meshard test slow.shard", "meshard repl < slow.shard");
+  const Workspace here;
+  here.write("slow.shard", "assert allclose(sum(ones((1000000000, 1000000))), 1)\n");
+  const testing::Outcome outcome = here.run(command + R"( & parent=$!
+    busy() { for pid; do (( $(cut -d' ' -f14 /proc/$pid/stat) > 50 )) && echo $pid; done; }
+    for _ in {1..600}; do worker=$(busy $(cat /proc/$parent/task/*/children)); [[ $worker ]] && break; sleep 0.1; done
+    [[ $worker ]] || exit 5
+    kill -KILL $parent
+    for _ in {1..100}; do grep -qs '^State:.[RS]' /proc/$worker/status || exit 0; sleep 0.1; done
+    kill -KILL $worker; exit 6)");
+  CHECK(outcome.status == 0);
+}
+
 }  // namespace
 }  // namespace meshard

@@ -136,5 +136,16 @@ TEST_CASE("fish completes commands, flags and choices") {
   CHECK(offered("meshard plan --format js") == "json\n");
 }
 
+TEST_CASE("explain reads UTF-16 that was appended to a UTF-8 log") {
+  const Workspace here;
+  const std::string log = testing::file_contents("examples/train.log");
+  std::string mixed = "start\n";
+  for (const char c : log) mixed.append({c, '\0'});
+  here.write("mixed.log", mixed);
+  here.write("plain.log", "start\n" + log);
+  CHECK_THAT(here.run("meshard explain plain.log").out, mentions("rematerialization, "));
+  CHECK(here.run("meshard explain mixed.log").out == here.run("meshard explain plain.log").out);
+}
+
 }  // namespace
 }  // namespace meshard

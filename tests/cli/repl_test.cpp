@@ -250,5 +250,11 @@ TEST_CASE("inputs and outputs may be declared again, and the saved program still
   CHECK_THAT(here.run("meshard run again.shard").out, mentions("[10 10]"));
 }
 
+TEST_CASE("endless binary input is refused at once") {
+  const testing::Outcome outcome = Workspace().run("meshard repl < /dev/zero");
+  CHECK(outcome.status == 2);
+  CHECK_THAT(outcome.err, mentions("binary data"));
+}
+
 }  // namespace
 }  // namespace meshard

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "tests/catch.hpp"
 #include "tests/support/workspace.hpp"
 
@@ -162,6 +164,73 @@ TEST_CASE("an output replaces neither the program nor the rest of a checkpoint t
   CHECK_THAT(run(here, update + " --output w=m.safetensors").err, mentions("2 tensors, with only 1"));
   CHECK(here.read("m.safetensors") == before);
   CHECK(run(here, update + both).status == 0);
+}
+
+TEST_CASE("an output replaces no other file that the run reads") {
+  const Workspace here;
+  REQUIRE(run(here, std::string(kMakeInput) + "a.safetensors --output a=chunks/").status == 0);
+  REQUIRE(here.run("meshard convert a.safetensors sharded --mesh x=2").status == 0);
+  here.write("hosts.yaml",
+             "{hosts: 2, devices_per_host: 1, memory: 1 GiB, flops: 1e9, between_hosts: {bandwidth: 1 GB/s, "
+             "latency: 0}}");
+  const auto [flags, path] = GENERATE(table<std::string, std::string>({
+      {"p.shard --input a=sharded", "sharded/device-1.safetensors"},
+      {"p.shard --input a=sharded", "sharded/manifest.yaml"},
+      {"p.shard --input a=sharded/manifest.yaml", "sharded/device-0.safetensors"},
+      {"p.shard --input a=chunks/", "chunks/device-0.chunk-0.npy"},
+      {"p.shard --topology hosts.yaml", "hosts.yaml"},
+      {"- < p.shard", "p.shard"},
+  }));
+  const std::string before = here.read(path);
+  const Outcome outcome = run(here, flags + " --output r=" + path);
+  CAPTURE(flags, path);
+  CHECK(outcome.status == 2);
+  CHECK_THAT(outcome.err, mentions("would replace"));
+  CHECK(here.read(path) == before);
+  CHECK(run(here, "p.shard --input a=sharded --output r=sharded/r.npy").status == 0);
+  CHECK(run(here, "p.shard --input a=sharded --output r=sharded/r.npy").status == 0);
+}
+
+TEST_CASE("--verify allows an overflow that plain code could have too, and no other") {
+  const Workspace here;
+  for (const std::string dtype : {"f32", "bf16", "f64"}) {
+    const std::string large = dtype == "f64" ? "1e308" : "3e38";
+    const std::string inputs = fmt::format(
+        "input a: {0}[8, 2] = [[-inf, {1}]] * 8; input b: {0}[2, 8] = [[1] * 8, [300] * 8]; ", dtype, large);
+    CAPTURE(dtype);
+    CHECK(run(here, "--verify -e '" + inputs + "output r, s = a @ b, a[0] @ b[:, 0]'").status == 0);
+  }
+  const std::string product =
+      "; input a: f32[4] sharded P(\"x\") = [0, 1, 1e30, 1e30]; output r = prod(a)' --verify";
+  CHECK(run(here, "-e 'mesh m(x=1)" + product).status == 0);
+  CHECK_THAT(run(here, "-e 'mesh m(x=2)" + product).err, mentions("nan, expected 0"));
+}
+
+// The values are JAX's.
+TEST_CASE("a variance without degrees of freedom is NaN, and a product without a sum keeps -0.0") {
+  const Workspace here;
+  CHECK(run(here, R"(-e 'a = array([1., 2]); z = full((40,), -0.0, bf16)
+      assert isnan(var(a, ddof=2)) and isnan(std(a, ddof=3)) and var(a, ddof=1.5) == 1
+      assert 1 / einsum("i,i->i", z, ones(40, bf16)) == -inf and 1 / einsum("i,j->ij", z, ones(40, bf16)) == -inf')")
+            .status == 0);
+}
+
+TEST_CASE("odd names survive JSON trees and manifests") {
+  const Workspace here;
+  here.write("t.json", R"({"w\ud83d\ude00\\ud83d": "f32[4]", "<<": "f32[2]"})");
+  CHECK_THAT(here.run("meshard params t.json --format json").out,
+             mentions(R"("w😀\\ud83d")") && mentions(R"("<<")"));
+  std::string header = "{\"w\uFFFE\u0085é\\\"\":{\"dtype\":\"U8\",\"shape\":[2],\"data_offsets\":[0,2]}}";
+  header.resize(64, ' ');
+  here.write("m.safetensors", std::string("\x40\0\0\0\0\0\0\0", 8) + header + "ab");
+
+  REQUIRE(here.run(R"(meshard convert m.safetensors sharded --mesh '{"<<": 2}')").status == 0);
+  CHECK(here.run("meshard convert sharded again.safetensors").status == 0);
+  CHECK(here.read("again.safetensors") == here.read("m.safetensors"));
+}
+
+TEST_CASE("a space may follow the backslash that continues a line") {
+  CHECK(run(Workspace(), "-e 'assert 1 + \\ \t\n 2 == 3'").status == 0);
 }
 
 TEST_CASE("a ~ that the shell left in NAME=PATH is the home folder") {

@@ -157,7 +157,7 @@ TEST_CASE("an unwritable folder is found before any work") {
   const Workspace here;
   write_model(here);
   here.write("locked/kept", "");
-  REQUIRE(chmod(here.path("locked").c_str(), 0555) == 0);
+  REQUIRE(here.run("chmod 755 . ..; chmod 555 locked").status == 0);
   const Checkpoint source = open_checkpoint(here.path("m.safetensors"));
   const auto as_plain_user = [&](const std::function<void()>& work) {
     return status_of([&] {
@@ -170,6 +170,13 @@ TEST_CASE("an unwritable folder is found before any work") {
             [&] { check_outputs(std::vector<OutputFile>{{"a", here.path("locked/new/a.npy")}}); }) == 3);
   CHECK(as_plain_user(
             [&] { convert_checkpoint(source, nullptr, {}, {"m", here.path("locked/a.safetensors")}); }) == 3);
+  if (getuid() == 0) {  // only root can leave another user's file in a folder like /tmp
+    REQUIRE(here.run("chmod 1777 locked; chmod 666 locked/kept").status == 0);
+    CHECK(as_plain_user([&] { check_outputs(std::vector<OutputFile>{{"a", here.path("locked/a.npy")}}); }) ==
+          0);
+    CHECK(as_plain_user([&] { check_outputs(std::vector<OutputFile>{{"a", here.path("locked/kept")}}); }) ==
+          3);
+  }
   CHECK_THROWS_WITH(check_outputs(std::vector<OutputFile>{{"a", here.path("m.safetensors/a.npy")}}),
                     mentions("Not a directory"));
   REQUIRE(chmod(here.path("locked").c_str(), 0755) == 0);

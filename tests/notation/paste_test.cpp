@@ -494,3 +494,12 @@ TEST_CASE("a parameter tree's axis names may hold quotes") {
   const ParameterTree tree = read_tree(parse_yaml(R"(w: {shape: [8, 4], partition_spec: ["a'b"]})", "tree"));
   check_on(R"({"a'b": 2})", {{tree.parameters.at(0).sharding, R"(P('a\'b', None))"}});
 }
+
+TEST_CASE("an axis may be named like a piece of another notation") {
+  for (const std::string name : {"{replicated}", "{manual}", "{devices=", "a<@b", "SdyArray"}) {
+    const MeshPtr mesh = make_mesh({.axes = {{name, 2}}});
+    CHECK(layout_text(read_layout("P(\"" + name + "\")", {4}, mesh)) == "P('" + name + "')");
+    CHECK(layout_text(read_layout("NamedSharding(mesh=Mesh('" + name + "': 2), spec=P('" + name + "'))", {4},
+                                  nullptr)) == "P('" + name + "')");
+  }
+}

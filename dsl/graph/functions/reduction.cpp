@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include <fmt/core.h>
 
@@ -99,8 +100,8 @@ std::pair<Tensor, Dims> real_operand(const Call& call) {
 
 Tensor average(Builder& builder, const Tensor& x, const Dims& dims, bool keep, double spent = 0) {
   const Tensor total = fold(builder, builder.convert(x, compute_dtype(x.dtype())), Mode::Sum, dims, keep);
-  const double count = std::max(0.0, static_cast<double>(folded_count(x, dims)) - spent);
-  return builder.convert(elementwise(builder, Divide, total, count), x.dtype());
+  const double count = static_cast<double>(folded_count(x, dims)) - spent;
+  return builder.convert(elementwise(builder, Divide, total, count > 0 ? count : std::nan("")), x.dtype());
 }
 
 // Rounded towards zero, as lax.div does; FloorDivide rounds down.

@@ -1,0 +1,22 @@
+// Keeps --output from destroying what the run reads.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "runtime/inputs.hpp"
+#include "runtime/io/outputs.hpp"
+
+namespace meshard {
+
+struct TextsRead {
+  std::string program;  // as Script::name
+  std::string topology;
+};
+
+// An output may replace an input whole, but not one of these texts, nor a part of a checkpoint or of a folder
+// of chunks.
+void check_nothing_is_lost(std::span<const OutputFile> files, const TextsRead& texts, const Graph& graph,
+                           const GivenInputs& given);
+
+}  // namespace meshard
