@@ -144,8 +144,7 @@ devices can be more than the arrays take; the figure given is then a lower bound
 Output files take their names only when all are complete, so an error or Ctrl-C leaves
 earlier ones as they were, and an output may replace an input. Replacing the program, the
 topology, one file of a sharded input, or an input checkpoint with fewer tensors, is refused.
-Outputs are written even if an *assert*
-fails, so that they can be looked into.
+Outputs are written even if an *assert* fails, so that they can be looked into.
 
 *--input* _name_*=*_path_
 	Read the input _name_ from a .npy file, a checkpoint, or a folder of chunk files, in
@@ -631,7 +630,8 @@ recorded, and how a test chooses.
 
 *--update*
 	Write the golden files that are missing or differ. A failed assertion or an
-	unexpected error still fails, and is not recorded.
+	unexpected error still fails, and is not recorded. A file that cannot be written
+	gives status 3.
 
 *--junit* _file_
 	Also write the results as JUnit XML.
