@@ -43,7 +43,8 @@ std::vector<std::string> cgroup_folders(const std::string& controller, const std
     if (colon == std::string::npos) continue;
     const std::string listed = "," + line.substr(names, colon - names) + ",";
     if (listed != ",," && listed.find("," + controller + ",") == std::string::npos) continue;
-    const std::string mount = root + (listed == ",," ? "/sys/fs/cgroup" : "/sys/fs/cgroup/" + controller);
+    std::string mount = root + "/sys/fs/cgroup";
+    if (listed != ",,") mount.append("/").append(controller);
     const std::string path = line.substr(colon + 1) + "/";
     for (std::size_t slash = 0; slash != std::string::npos; slash = path.find('/', slash + 1)) {
       folders.push_back(mount + path.substr(0, slash + 1));

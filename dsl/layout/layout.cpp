@@ -172,6 +172,7 @@ std::optional<int> first_difference(const Layout& a, const Layout& b, const Shap
 }
 
 bool same_placement(const Layout& a, const Layout& b, const Shape& shape) {
+  if (element_count(shape) == 0) return true;  // nothing is held, so nothing overlaps
   return same_spelling(a, b) || (!first_difference(a, b, shape) && same_meaning(a, b, shape));
 }
 

@@ -66,8 +66,7 @@ Halo find_halo(const Needs& needs, std::span<const int> wanted, std::span<const 
     for (const Box& box : lacking) map.add(device, box);
   }
   std::vector<bool> drawn(have.size());
-  std::transform(have.begin(), have.end(), drawn.begin(),
-                 [](const Holding& holding) { return holding.drawn; });
+  for (std::size_t i = 0; i < have.size(); ++i) drawn[i] = have[i].drawn;
   return {explicit_layout(mesh, std::move(map)), std::move(drawn)};
 }
 

@@ -1,6 +1,8 @@
 // Types, meshes and shardings as other tools print them.
 #include <algorithm>
 
+#include <fmt/core.h>
+
 #include "dsl/base/decode.hpp"
 #include "dsl/base/wording.hpp"
 #include "dsl/notation/notation.hpp"
@@ -499,7 +501,17 @@ TEST_CASE("an axis may be named like a piece of another notation") {
   for (const std::string name : {"{replicated}", "{manual}", "{devices=", "a<@b", "SdyArray"}) {
     const MeshPtr mesh = make_mesh({.axes = {{name, 2}}});
     CHECK(layout_text(read_layout("P(\"" + name + "\")", {4}, mesh)) == "P('" + name + "')");
-    CHECK(layout_text(read_layout("NamedSharding(mesh=Mesh('" + name + "': 2), spec=P('" + name + "'))", {4},
+    CHECK(layout_text(read_layout(fmt::format("NamedSharding(mesh=Mesh('{0}': 2), spec=P('{0}'))", name), {4},
                                   nullptr)) == "P('" + name + "')");
   }
+}
+
+TEST_CASE("the modes of an array without elements make no difference") {
+  const MeshPtr mesh = make_mesh({.axes = {{"x", 2}}});
+  const auto same = [&](const Shape& shape) {
+    return same_placement(read_layout("P(unreduced={'x'})", shape, mesh), read_layout("P()", shape, mesh),
+                          shape);
+  };
+  CHECK(same({3, 0}));
+  CHECK_FALSE(same({3, 1}));
 }
