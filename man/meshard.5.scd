@@ -537,9 +537,8 @@ Every back end gives JAX's results in the special cases:
 - A float becomes an integer by dropping its fraction. It saturates, and NaN becomes 0.
 - Each operation on f16 or bf16 is done in f32 and rounded. A sum or a matrix product
   accumulates in f32 or wider, and rounds once on each device.
-
-A sum starts from 0.0, as XLA's does, so one of negative zeros is 0.0. XLA's optimiser drops a
-sum of a single term, and so keeps -0.0 there; meshard does not.
+- A sum of several terms starts from 0.0, so one of negative zeros is 0.0. That of a single
+  term is the term.
 
 Unlike XLA on a CPU, meshard keeps subnormal numbers, and never turns a division into a
 multiplication by the reciprocal. On the CPU, f32 *exp*, *log*, *tanh* and *sigmoid* are within

@@ -46,8 +46,7 @@ std::optional<step::Map> as_sum_of_products(const step::Contract& contract) {
   constexpr std::int64_t kTinyResult = 16;
   const DType dtype = contract.left.dtype;
   const Work& work = contract.work;
-  // With nothing to sum, a matrix kernel would still add its zero to a -0.0.
-  if (!work.folded.empty()) {
+  if (!has_single_terms(work)) {
     if (compute_dtype(dtype) != dtype || !work.layout.is_spec()) return std::nullopt;
     const Dims free{contract.batch_rank, contract.batch_rank + contract.left_rank + contract.right_rank};
     if (element_count(free.of(shard_shape(work.layout.sharding, work.space))) > kTinyResult)

@@ -53,13 +53,13 @@ class MapLowering {
   void lower() {
     for (const Batch& batch : lowering_.batches(result_, *work_)) {
       kernel::Copy copy{.dtype = dtype_};
-      kernel::Map map{.expression = map_.expression, .fold = folds() ? map_.fold : Mode::Replica};
+      kernel::Map map{.expression = map_.expression,
+                      .fold = has_single_terms(map_.work) ? Mode::Replica : map_.fold};
       Accesses copying;
       Accesses mapping;
       for (const int chunk : batch.chunks) {
         if (is_empty(work_->box(chunk))) {
-          copy.boxes.push_back(
-              fill_chunk(lowering_, result_, chunk, scalar::identity(map_.fold, dtype_), copying.writes));
+          copy.boxes.push_back(fill_chunk(lowering_, result_, chunk, empty_fold(), copying.writes));
         } else if (!only_copies()) {
           std::ranges::move(tasks_of(chunk, mapping), std::back_inserter(map.tasks));
         } else {
@@ -78,8 +78,15 @@ class MapLowering {
 
  private:
   [[nodiscard]] bool folds() const { return !map_.work.folded.empty(); }
+  // What a device has of a fold whose terms all lie elsewhere.
+  [[nodiscard]] Scalar empty_fold() const {
+    return map_.fold == Mode::Sum && has_single_terms(map_.work) ? Scalar{.real = -0.0}
+                                                                 : scalar::identity(map_.fold, dtype_);
+  }
+
   [[nodiscard]] bool only_copies() const {
-    return !folds() && map_.expression.size() == 1 && map_.expression[0].kind == Instruction::Kind::Read;
+    return has_single_terms(map_.work) && map_.expression.size() == 1 &&
+           map_.expression[0].kind == Instruction::Kind::Read;
   }
 
   template <class List>

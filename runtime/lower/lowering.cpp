@@ -8,6 +8,10 @@
 
 namespace meshard {
 
+bool has_single_terms(const Work& work) {
+  return std::ranges::all_of(work.folded, [&](int d) { return work.space[d] == 1; });
+}
+
 Strided Lowering::access(ArrayId array, int chunk, BoxView box, std::vector<BufferId>& accessed) const {
   const BufferId buffer = arrays[array].buffers[chunk];
   accessed.push_back(buffer);

@@ -39,6 +39,10 @@ struct Lowering {
   void add_copy(int device, Queue queue, kernel::Copy copy, const Accesses& accesses);
 };
 
+// Whether each element of the result is one term, which is then taken as it is: a fold would add its zero to
+// a -0.0.
+bool has_single_terms(const Work& work);
+
 void lower_source(Lowering& lowering, const Source& source, ArrayId result);
 void lower_step(Lowering& lowering, const step::Map& map, ArrayId result);
 void lower_step(Lowering& lowering, const step::Contract& contract, ArrayId result);

@@ -207,11 +207,13 @@ TEST_CASE("--verify allows an overflow that plain code could have too, and no ot
 }
 
 // The values are JAX's.
-TEST_CASE("a variance without degrees of freedom is NaN, and a product without a sum keeps -0.0") {
+TEST_CASE("a variance without degrees of freedom is NaN, and a sum of one term keeps -0.0") {
   const Workspace here;
   CHECK(run(here, R"(-e 'a = array([1., 2]); z = full((40,), -0.0, bf16)
       assert isnan(var(a, ddof=2)) and isnan(std(a, ddof=3)) and var(a, ddof=1.5) == 1
-      assert 1 / einsum("i,i->i", z, ones(40, bf16)) == -inf and 1 / einsum("i,j->ij", z, ones(40, bf16)) == -inf')")
+      assert 1 / einsum("i,i->i", z, ones(40, bf16)) == -inf and 1 / einsum("i,j->ij", z, ones(40, bf16)) == -inf
+      mesh m(x=2); column = with_sharding_constraint(z[:, None].astype(f32), P(None, "x"))
+      assert 1 / column.sum(1) == -inf and 1 / (column @ ones((1, 40))) == -inf and 1 / column.sum(0) == inf')")
             .status == 0);
 }
 
