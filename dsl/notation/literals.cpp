@@ -22,7 +22,6 @@ std::optional<unsigned> number_at(std::string_view text, std::size_t count, int 
   return static_cast<std::size_t>(end - digits.data()) == count ? std::optional(number) : std::nullopt;
 }
 
-// `code` is below 0x10000.
 struct Escape {
   std::string meaning;
   std::size_t length = 1;  // after the backslash
