@@ -146,9 +146,8 @@ Closeness compare_elements(const ReadableArray& actual, BoxView part, const Read
     }
   }
   if (differing == 0) return {};
-  std::string values = fmt::format("is {}, not {}", element_text(worst_pair.first, actual.type.dtype),
-                                   element_text(worst_pair.second, expected.type.dtype));
-  if (values == "is nan, not nan") values = "is nan on both sides, and NaN is close to nothing";
+  const std::string values = fmt::format("is {}, not {}", element_text(worst_pair.first, actual.type.dtype),
+                                         element_text(worst_pair.second, expected.type.dtype));
   if (part.empty()) return {false, "it " + values};
   Shape index(part.size());
   for (std::size_t d = part.size(); d-- > 0; worst_position /= part[d].size())

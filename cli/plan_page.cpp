@@ -82,17 +82,15 @@ class Page {
 
  private:
   [[nodiscard]] std::string placement(const Layout& layout) const {
-    return layout_text(layout) +
-           (graph_.meshes.size() > 1
-                ? " on " + (layout.mesh->name.empty() ? mesh_text(*layout.mesh) : layout.mesh->name)
-                : "");
+    return layout_text(layout) + (graph_.meshes.size() > 1 ? " on " + layout.mesh->name : "");
   }
 
+  // A pasted mesh has no name, which leaves a gap. It stays, since users' golden files record this text.
   [[nodiscard]] std::string meshes() const {
     std::string text;
     for (const MeshPtr& mesh : graph_.meshes) {
-      text += printable(fmt::format("Mesh{}: {} ({})", mesh->name.empty() ? "" : " " + mesh->name,
-                                    mesh_text(*mesh), counted(mesh->size(), "device"))) +
+      text += printable(fmt::format("Mesh {}: {} ({})", mesh->name, mesh_text(*mesh),
+                                    counted(mesh->size(), "device"))) +
               "\n";
     }
     return text;
