@@ -105,6 +105,9 @@ struct Copy {
   DType dtype = DType::F32;
   Mode reduce_kind = Mode::Replica;
   std::vector<BoxCopy> boxes;
+  // If the boxes are whole buffers, and nothing else reads their sources: the one launch that wrote those. A
+  // back end may have it write the targets instead.
+  int moved_from = -1;
 };
 // See step::Map, but one that only reads comes as a Copy. An operand's dtype is that of the instructions that
 // read it.

@@ -11,8 +11,8 @@
 #include "dsl/support/checked.hpp"
 #include "dsl/support/wording.hpp"
 #include "runtime/cpu/blis.hpp"
+#include "runtime/cpu/copy_elision.hpp"
 #include "runtime/cpu/isa.hpp"
-#include "runtime/cpu/multi_output_fusion.hpp"
 #include "runtime/cpu/pool.hpp"
 #include "runtime/host.hpp"
 
@@ -130,9 +130,12 @@ class CpuExecutable final : public Executable {
         pool_(pool),
         options_(options),
         shares_(threads_for_products(launches_, pool.threads())) {
-    const std::vector<MultiOutputFusion> fusions = multi_output_fusions(launches_);
+    std::vector<MultiOutputFusion> fusions = multi_output_fusions(launches_);
+    elide_copies(launches_, fusions);
     std::vector<bool> is_fused(launches_.size());
-    for (const MultiOutputFusion& fusion : fusions) is_fused[fusion.first] = is_fused[fusion.second] = true;
+    for (const MultiOutputFusion& fusion : fusions) {
+      for (const int number : fusion.launches) is_fused[number] = true;
+    }
     int last_exchange = -1;
     int devices = 1;
     for (const Launch& launch : launches_) devices = std::max(devices, launch.mesh_device + 1);
@@ -149,10 +152,13 @@ class CpuExecutable final : public Executable {
       jobs_.push_back(std::move(job));
     }
     for (const MultiOutputFusion& fusion : fusions) {
-      Job& both = jobs_[fusion.second];
-      both.tasks = tasks_of(fusion, arena_);
-      both.after.insert(both.after.end(), jobs_[fusion.first].after.begin(), jobs_[fusion.first].after.end());
-      jobs_[fusion.first] = {.after = {fusion.second}, .thread = both.thread};
+      Job fused{.tasks = tasks_of(fusion, arena_), .thread = jobs_[fusion.place].thread};
+      for (const int number : fusion.launches) {
+        std::ranges::copy_if(launches_[number].after, std::back_inserter(fused.after),
+                             [&](int earlier) { return std::ranges::count(fusion.launches, earlier) == 0; });
+        jobs_[number] = {.after = {fusion.place}, .thread = fused.thread};
+      }
+      jobs_[fusion.place] = std::move(fused);
     }
   }
 

@@ -340,6 +340,12 @@ ParallelTask elementwise_task(std::shared_ptr<const FusedExpr> fused, std::byte*
     widths.push_back(fused->lines[fused->results[i]].width);
     all.push_back(in_bytes(results[i], widths[i]));
   }
+  // A result that replaces an operand waits in scratch memory until every line has read that.
+  std::vector<bool> waits;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const bool replaces = std::ranges::count(operands, results[i].offset, &Strided::offset) > 0;
+    waits.push_back(stream || (replaces && fused->results[i] + 1 < std::ssize(fused->lines)));
+  }
   Tiling tiling(shape, std::move(all), kTileSize, kPartSize);
   const std::int64_t parts = tiling.parts();
   return {
@@ -349,7 +355,7 @@ ParallelTask elementwise_task(std::shared_ptr<const FusedExpr> fused, std::byte*
         const std::int64_t elements = tiling.visit(part, [&](std::span<const Cursor> cursors, Extent extent) {
           const std::span<const Cursor> out = cursors.last(widths.size());
           for (std::size_t i = 0; i < out.size(); ++i)
-            direct[i] = !stream && is_dense(out[i], extent, widths[i]) ? arena + out[i].offset : nullptr;
+            direct[i] = !waits[i] && is_dense(out[i], extent, widths[i]) ? arena + out[i].offset : nullptr;
           evaluator.evaluate(cursors, extent, direct);
           for (std::size_t i = 0; i < out.size(); ++i) {
             const std::byte* const result = evaluator.result(i, extent);

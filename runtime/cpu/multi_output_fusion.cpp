@@ -11,11 +11,6 @@
 namespace meshard::cpu {
 namespace {
 
-const kernel::Map* elementwise_map(const Launch& launch) {
-  const auto* const map = std::get_if<kernel::Map>(&launch.kernel);
-  return map != nullptr && map->reduce_kind == Mode::Replica && !map->tasks.empty() ? map : nullptr;
-}
-
 const std::vector<Strided>& operands_of(const MapTask& task) { return task.pieces[0].operands; }
 
 // Whether instruction `a` of `first` and `b` of `second` have one value. The arguments of an Apply are
@@ -78,22 +73,34 @@ std::optional<MultiOutputFusion> fuse_siblings(const kernel::Map& first, const k
 
 }  // namespace
 
+bool is_elementwise(const Launch& launch) {
+  const auto* const map = std::get_if<kernel::Map>(&launch.kernel);
+  return map != nullptr && map->reduce_kind == Mode::Replica && !map->tasks.empty();
+}
+
+MultiOutputFusion lone_fusion(std::span<const Launch> launches, int number) {
+  const auto& map = std::get<kernel::Map>(launches[number].kernel);
+  MultiOutputFusion fusion{{number}, number, map.expression, {static_cast<int>(map.expression.size()) - 1}};
+  for (const MapTask& task : map.tasks) fusion.tasks.push_back({task.shape, operands_of(task), {task.to}});
+  return fusion;
+}
+
 std::vector<MultiOutputFusion> multi_output_fusions(std::span<const Launch> launches) {
   std::vector<MultiOutputFusion> fusions;
   std::vector<bool> can_wait(launches.size());
   std::unordered_map<std::int64_t, int> last_readers;  // by the offset of an operand of their first task
   for (int second = 0; second < std::ssize(launches); ++second) {
     for (const int earlier : launches[second].after) can_wait[earlier] = false;
-    const kernel::Map* const map = elementwise_map(launches[second]);
-    if (map == nullptr) continue;
+    if (!is_elementwise(launches[second])) continue;
+    const auto& map = std::get<kernel::Map>(launches[second].kernel);
     std::optional<MultiOutputFusion> fusion;
-    for (const Strided& operand : operands_of(map->tasks[0])) {
+    for (const Strided& operand : operands_of(map.tasks[0])) {
       const int first = std::exchange(last_readers.try_emplace(operand.offset, second).first->second, second);
       if (fusion || !can_wait[first]) continue;
-      fusion = fuse_siblings(*elementwise_map(launches[first]), *map);
+      fusion = fuse_siblings(std::get<kernel::Map>(launches[first].kernel), map);
       if (!fusion) continue;
-      fusion->first = first;
-      fusion->second = second;
+      fusion->launches = {first, second};
+      fusion->place = second;
       can_wait[first] = false;
     }
     can_wait[second] = !fusion;

@@ -16,14 +16,19 @@ struct MultiOutputFusion {
     std::vector<Strided> operands, results;
   };
 
-  // The launches that it replaces. Nothing up to `second` waits for `first`, so both can run in its place.
-  int first = 0, second = 0;
+  // Those that it replaces: one for each result, and then any copies. It runs as launch `place`, up to which
+  // nothing else waits for them.
+  std::vector<int> launches;
+  int place = 0;
   std::vector<Instruction> expression;
   std::vector<int> results;  // instructions
   std::vector<Task> tasks;
 };
 
-// Ascending by `second`. No launch is in two.
+bool is_elementwise(const Launch& launch);
+// Of one elementwise launch.
+MultiOutputFusion lone_fusion(std::span<const Launch> launches, int number);
+// Of two each. No launch is in two of them.
 std::vector<MultiOutputFusion> multi_output_fusions(std::span<const Launch> launches);
 
 std::vector<ParallelTask> tasks_of(const MultiOutputFusion& fusion, std::byte* arena);

@@ -43,6 +43,11 @@ class BufferAssignment {
   // The offset of these bytes, in a place that no buffer ever has.
   std::int64_t constant(int device, std::span<const std::byte> bytes);
 
+  // The launch that wrote the buffer, if no other has used it since; otherwise -1.
+  [[nodiscard]] int sole_user(BufferId buffer) const {
+    return buffers_[buffer].users.size() == 1 ? buffers_[buffer].writer : -1;
+  }
+
   void add(Launch launch, const Accesses& accesses);
   // Later launches are numbered from 0, and assume that these have finished.
   std::vector<Launch> take_launches();

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -125,7 +126,15 @@ class PlanLowering {
     open_.back().regions.emplace_back();
   }
   void lower(const step::LoopEnd& end, const Step& /*step*/) {
-    copy_arrays(end.next, state_.plan.steps[end.begin].results);
+    // Only another of these copies could still read what the body has made.
+    std::map<BufferId, int> readers;
+    const std::vector<ArrayId>& carried = state_.plan.steps[end.begin].results;
+    for (std::size_t i = 0; i < carried.size(); ++i) {
+      for (const Batch& batch : state_.batches(carried[i], *state_.arrays[carried[i]].map)) {
+        for (const int chunk : batch.chunks) ++readers[state_.arrays[end.next[i]].buffers[chunk]];
+      }
+    }
+    for (std::size_t i = 0; i < carried.size(); ++i) copy_array(end.next[i], carried[i], &readers);
     end_launches();
     close_thunk();
   }
@@ -164,8 +173,9 @@ class PlanLowering {
     for (std::size_t i = 0; i < targets.size(); ++i) copy_array(sources[i], targets[i]);
   }
 
-  // Chunk for chunk, where the two are not one buffer already.
-  void copy_array(ArrayId source, ArrayId target) {
+  // Chunk for chunk, where the two are not one buffer already. `readers` counts each buffer's remaining
+  // reads, where those are known.
+  void copy_array(ArrayId source, ArrayId target, const std::map<BufferId, int>* readers = nullptr) {
     const IndexMap& map = *state_.arrays[target].map;
     for (const Batch& batch : state_.batches(target, map)) {
       kernel::Copy copy{.dtype = state_.plan.arrays[target].type.dtype};
@@ -174,6 +184,8 @@ class PlanLowering {
         const BufferId from = state_.arrays[source].buffers[chunk];
         const BufferId to = state_.arrays[target].buffers[chunk];
         if (from == to) continue;
+        const int writer = readers != nullptr && readers->at(from) == 1 ? state_.buffers.sole_user(from) : -1;
+        copy.moved_from = copy.boxes.empty() || copy.moved_from == writer ? writer : -1;
         accesses.reads.push_back(from);
         accesses.writes.push_back(to);
         copy.boxes.push_back({{volume(map.box(chunk))},

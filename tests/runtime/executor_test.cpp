@@ -159,6 +159,36 @@ TEST_CASE("a loop runs as often as its condition says, and may swap what it carr
   for (const int trips : {0, 1, 6}) check_module(swapping_loop("%n"), trips, after(trips), trips == 1);
 }
 
+TEST_CASE("a loop's body may read what it carries in any way before that is replaced") {
+  constexpr std::array kBodies{
+      "a * 3 + b, b",                       // one launch in place
+      "(a + b) * 3, (a + b) ^ a",           // two as one, the later of which reads the earlier's target
+      "(a + b) ^ b, (a + b) * 3",           // and the other way round
+      "a * 3 + b, b - a",                   // a later launch reads the target
+      "a[::-1] + b, b.T * 3",               // elements change places
+      "a + a[:1], b + b[:, :1]",            // or are read more than once
+      "(a + b) * 3, (a + b) ^ a[:, ::-1]",  // by the other launch of a pair
+      "b * 3, a + 1",                       // the targets are swapped
+      "c, c",                               // one result has two targets
+      "c, c @ b",                           // or another reader
+  };
+  for (const char* body : kBodies) {
+    for (const char* spec : {"P()", "P('x')"}) {
+      check_against_reference(fmt::format(R"(
+import jax
+mesh m(x=2)
+input x: s32[72, 72] sharded {0} = random(1)
+input y: s32[72, 72] sharded {0} = random(2)
+def body(trip, carried):
+    a, b = carried
+    c = barrier(a * 5 + b)
+    return {1}
+output r = jax.lax.fori_loop(0, 3, body, (x, y)))",
+                                          spec, body));
+    }
+  }
+}
+
 TEST_CASE("an index picks its branch, or else the last") {
   check_module(three_branches(), 0, {0, 1, 2, 3, 4, 5, 6, 7}, false);
   check_module(three_branches(), 1, {7, 6, 5, 4, 3, 2, 1, 0}, true);

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "runtime/cpu/copy_elision.hpp"
 #include "runtime/cpu/cpu_backend.hpp"
 #include "tests/catch.hpp"
 
@@ -59,6 +60,26 @@ TEST_CASE("launches stay apart if they share only operands, or the first is need
   CHECK(multi_output_fusions(std::vector{first, sum_then(ScalarOp::Xor, 6, 4, 4, 4, {0}),
                                          sum_then(ScalarOp::Subtract, 5, 0, 1, 6, {1})})
             .empty());
+}
+
+Launch move_of(int to, int from, int writer, std::vector<int> after) {
+  const BoxCopy box{{kArrayLength}, {to * kArrayBytes, {1}}, {{from * kArrayBytes, {1}}}};
+  return {.kernel = kernel::Copy{.dtype = DType::S32, .boxes = {box}, .moved_from = writer},
+          .device = 0,
+          .after = std::move(after)};
+}
+
+TEST_CASE("a fusion takes over the copies of its results, unless a later launch reads a target") {
+  const auto fused_launches = [](const std::vector<Launch>& launches) {
+    std::vector<MultiOutputFusion> fusions = multi_output_fusions(launches);
+    elide_copies(launches, fusions);
+    return fusions.empty() ? std::vector<int>() : fusions[0].launches;
+  };
+  const Launch first = sum_then(ScalarOp::Multiply, 4, 0, 1, 2);
+  CHECK(fused_launches({first, move_of(0, 4, 0, {0})}) == std::vector{0, 1});
+  CHECK(fused_launches({first, sum_then(ScalarOp::Subtract, 5, 0, 1, 3), move_of(0, 4, 0, {0, 1}),
+                        move_of(1, 5, 1, {0, 1})}) == std::vector{0, 1, 2, 3});
+  CHECK(fused_launches({first, sum_then(ScalarOp::Subtract, 5, 0, 2, 3), move_of(0, 4, 0, {0, 1})}).empty());
 }
 
 }  // namespace
