@@ -59,7 +59,9 @@ the language of *meshard*(5), or is a StableHLO _module_, as
 *jax.jit(f).lower(...).as_text(debug_info=True)* prints it; the content tells them apart.
 An error in it is reported with its file, line and column, the source with a caret, and
 the calls and loops that led there. A module's sizes are fixed, so *-D* and
-*--device-count* are refused with one; only *search* takes the latter.
+*--device-count* are refused with one, except that *search* takes *--device-count*.
+
+Not every command takes all of these flags; its *--help* lists those that it does.
 
 *-e* _text_
 	The program itself, in place of a file. Several are its lines.
@@ -234,7 +236,7 @@ one has *value* too, in which NaN and infinities are null. *tsv* lists every out
 
 Plans a program without allocating an array, so the mesh and the arrays may be of any
 size. It then prints what the program shows, and checks its assertions. For a program in
-the language, the page has:
+the language, the text report, or _page_, has:
 
 - Each named value's type, sharding and bytes on a device. The shardings predict
   those that JAX would choose.
@@ -272,8 +274,8 @@ Transfers, as meshard would make them (XLA's may differ)
 
 A module's page is in the terms of its Python, and has under 100 lines:
 
-- The verdict: whether it fits in *--memory* or in a device of the cluster, which the
-  plan then tries to, and if not, which remat, batch or mesh would; the peak, split into
+- The verdict: whether it fits in *--memory* or in a device of the cluster (the plan tries
+  to), and if not, which remat, batch or mesh would; the peak, split into
   parameters, optimizer state, saved activations, gradients and temporaries; the bytes moved; and
   the flops. With hardware: the time of a step, its MFU, what bounds it, the transfers' exposed
   time by axis, and the links that each axis lies on. Transfers then rank by exposed time.
@@ -371,7 +373,7 @@ parameters are the inputs, in order, and each value carries its propagated
 express is given under *frontend_attributes* instead, and *random* is a custom call.
 Assertions are checked, but nothing is shown.
 
-A StableHLO module is printed with its calls inlined. A module or a program that has a loop, a branch or an
+A StableHLO module is printed with its calls inlined. Any program that has a loop, a branch or an
 op such as convolution or sort is refused; *--dump-after=propagate* prints any module with its
 shardings.
 
@@ -422,9 +424,8 @@ side effect under such a condition is refused.
 
 *--annotated*
 	Print the whole program instead, with the sharding that propagation gives each value,
-	for XLA to partition. A module keeps its own text. The shardings of constants stay
-	open, and the results of loops, branches, barriers, CHLO's ops and custom calls
-	get none.
+	for XLA to partition; it takes no *--hardware*. A module keeps its own text. The shardings of constants stay
+	open, and the results of loops, branches, barriers and custom calls get none.
 
 *--hardware* _name_, *--topology* _file_
 	Export the plan that *plan* makes for that cluster.
@@ -1209,7 +1210,8 @@ part, so earlier files stay as they were.
 	Success, or the reader of standard output went away.
 
 *1*
-	A check failed: an *assert*, *--verify* or a golden test. Or *search* found nothing that fits.
+	A check failed: an *assert*, a budget, *--verify*, *--equals*, *params --memory* or a golden test. Or
+	*search* found nothing that fits.
 
 *2*
 	The input or the command line is wrong, or past a limit of *meshard*(5).

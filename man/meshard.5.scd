@@ -321,7 +321,7 @@ over the devices. *check_vma=False* gives up both. A loop's carry varies as much
 Arguments may be given by name. Some functions have their other names from JAX and NumPy too,
 such as *concat*, *swish*, *lax.select* and *PartitionSpec*, and so have parameters, such as _a_ and _dimension_.
 
-Those that are only listed are JAX's; in the REPL, *:help* _name_ gives their parameters. A
+Functions that are listed without a description are JAX's; in the REPL, *:help* _name_ gives their parameters. A
 prefix such as *lax.* may be left out where no other function has the name. A name that JAX has
 and meshard lacks, such as *jax.random* or *jnp.fft*, is refused with the way out: lower the
 function with JAX, and give meshard the module (see MODULES).
@@ -1341,7 +1341,8 @@ _examples/params_ has rules for Llama and GPT-2.
 # TOPOLOGIES
 
 A topology is a YAML file that describes a cluster of equal hosts, for
-*--topology* on *plan*, *reshard*, *explain*, *layout*, *export*, *test* and *run*. Device ids fill the hosts in order.
+*--topology* on *plan*, *reshard*, *explain*, *layout*, *export*, *search*, *test* and *run*.
+Device ids fill the hosts in order.
 *--hardware* stands for a file of version 2, which *meshard hardware* _name_ prints.
 examples/topologies holds two of version 1.
 
@@ -1459,8 +1460,8 @@ error: misfit.shard:3:...
 [golden format 2]
 ```
 
-A file that ends in *[golden format 2]* is compared exactly. One without that line is from
-the first release, and *--update* leaves it alone while it still holds. Its JSON and YAML
+A file that ends in *[golden format 2]* is compared exactly. One without that line is of
+format 1, and *--update* leaves it alone while it still holds. Its JSON and YAML
 may have gained keys since. It also passes, with a note, if only the plan differs and is
 no worse in the figures that the file records: the bytes moved, and the peak. A
 partitioned module records neither, so it must have no collective and no shape of array
