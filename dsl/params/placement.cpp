@@ -35,10 +35,7 @@ TensorPlacement new_placement(const Parameter& parameter, const MeshPtr& mesh, P
                               const Rules& rules, const Rule* rule) {
   try {
     TensorPlacement placement{parameter.type, layout_for(parameter, mesh, policy, rules, rule), rule};
-    if (!same_mesh(*placement.cut.layout.mesh, *mesh)) {
-      bad_input(fmt::format("the sharding brings its own mesh, {}", mesh_text(*placement.cut.layout.mesh)),
-                "give that mesh with --mesh, or leave it out of the sharding");
-    }
+    check_on_mesh(placement.cut.layout, *mesh, "--mesh");
     return placement;
   } catch (const Error& error) {
     throw Error(error.status,

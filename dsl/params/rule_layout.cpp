@@ -209,6 +209,12 @@ Layout sharding_of_rule(const Rules& rules, const Rule& rule, const Shape& shape
                                : read_layout(rule.sharding, shape, mesh);
 }
 
+void check_on_mesh(const Layout& layout, const Mesh& mesh, std::string_view flag) {
+  if (same_mesh(*layout.mesh, mesh)) return;
+  bad_input(fmt::format("the sharding brings its own mesh, {}", mesh_text(*layout.mesh)),
+            fmt::format("give that mesh with {}, or leave it out of the sharding", flag));
+}
+
 std::optional<int> rule_dimension(const Rule& rule, const Sharding& sharding) {
   const int rank = static_cast<int>(sharding.dims.size());
   if (rule.dim) {
@@ -251,6 +257,7 @@ RuleLayout plain_layout(const Layout& layout, const Shape& shape) {
 RuleLayout apply_rule(const Rules& rules, const Rule& rule, const Shape& shape, const MeshPtr& mesh) {
   const Layout whole = sharding_of_rule(rules, rule, shape, mesh);
   RuleLayout result = plain_layout(whole, shape);
+  check_on_mesh(whole, *mesh, "--mesh");
   const bool needs_spec = needs_one_dimension(rule) || rule.pad || !rule.block.empty();
   // `unit: 1` changes nothing in an empty tensor or an index map.
   if (!needs_spec && (!rule.unit || !whole.is_spec() || element_count(shape) == 0)) return result;

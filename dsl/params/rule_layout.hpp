@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "dsl/params/rules.hpp"
@@ -41,6 +42,9 @@ RuleLayout plain_layout(const Layout& layout, const Shape& shape);
 
 // The rule's sharding alone. Mesh axes that a logical axis names and the mesh lacks are left out.
 Layout sharding_of_rule(const Rules& rules, const Rule& rule, const Shape& shape, const MeshPtr& mesh);
+
+// Refuses a layout whose text brought another mesh than the one that `flag` gives.
+void check_on_mesh(const Layout& layout, const Mesh& mesh, std::string_view flag);
 
 // The dimension that `sections`, `unit` and `size` apply to; nothing if they apply to none, or to all alike.
 std::optional<int> rule_dimension(const Rule& rule, const Sharding& sharding);

@@ -71,6 +71,10 @@ TEST_CASE("rules that cannot apply say why") {
                     mentions("lists 2 dimensions"));
   CHECK_THROWS_WITH(chunks_under("- {match: w, sharding: \"P(unreduced={'tp'})\"}", {8}, "tp=2"),
                     mentions("SUM mode"));
+  CHECK_THROWS_WITH(
+      chunks_under("- {match: w, sharding: \"NamedSharding(Mesh('a': 2, 'c': 4), P('c'))\", sections: 3}",
+                   {24}, "tp=2"),
+      mentions("its own mesh, a=2,c=4"));
   CHECK_THROWS_WITH(chunks_under("version: 2\nrules: []", {8}, "tp=2"), mentions("version 2"));
 }
 
