@@ -24,6 +24,8 @@ using Kind = Term::Kind;
 constexpr std::array<std::string_view, 6> kMeshHeads = {"Mesh(", "AbstractMesh(", "DeviceMesh(",
                                                         "DM(",   "make_mesh(",    "init_device_mesh("};
 constexpr auto kMeshHint = "write the axes major to minor, as in x=4,y=2, or paste a mesh as it is printed";
+constexpr auto kNoPythonHint =
+    "Python is not evaluated: paste the printed mesh, or give the ids with --devices";
 
 struct MeshParts {
   std::vector<std::string> names;
@@ -50,7 +52,8 @@ Shape counting(const Term& call) {
   }
   if (bounds.size() == 1) bounds.insert(bounds.begin(), 0);
   if (bounds.size() == 2) bounds.push_back(1);
-  if (bounds.size() != 3 || bounds[0] < 0 || bounds[1] > limits::kDevices || bounds[2] < 1)
+  const bool by_keyword = find_field(call.items, {"start", "stop", "end", "step"}) != nullptr;
+  if (by_keyword || bounds.size() != 3 || bounds[0] < 0 || bounds[1] > limits::kDevices || bounds[2] < 1)
     unexpected(call, fmt::format("a rising range of device ids below {}", limits::kDevices));
   const Range range{bounds[0], bounds[1], bounds[2]};
   Shape ids(range.size());
@@ -58,8 +61,7 @@ Shape counting(const Term& call) {
   return ids;
 }
 
-// Of a list whose ids are not known, only a leading part, as in jax.devices()[:8], keeps them counting from
-// 0.
+// Of a list whose ids are not known, only a leading part keeps them counting from 0: jax.devices()[:8].
 void check_slice_of_devices(const Term& subscript) {
   const auto keeps_order = [](const Term& slice) {
     return slice.kind == Kind::Chain && slice.text == ":" &&
@@ -69,8 +71,7 @@ void check_slice_of_devices(const Term& subscript) {
                            subscript.receiver[0].is_named({"devices", "local_devices"}) ||
                            subscript.receiver[0].source.find("devices()") != std::string_view::npos;
   if (unknown_ids && subscript.items.size() == 1 && keeps_order(subscript.items[0])) return;
-  unexpected(subscript, "device ids",
-             "Python is not evaluated: paste the printed mesh, or give the ids with --devices");
+  unexpected(subscript, "device ids", kNoPythonHint);
 }
 
 // An array of devices, or an expression for one. Variables and jax.devices() say nothing.
@@ -82,6 +83,8 @@ void gather_ids(const Term& term, MeshParts& parts) {
     for (const Term* leaf : leaves) parts.ids.push_back(expect_device(*leaf));
   } else if (term.kind == Kind::Subscript) {
     check_slice_of_devices(term);
+    MeshParts sliced;  // only to refuse a list that was reordered before it was cut
+    if (!term.receiver.empty()) gather_ids(term.receiver[0], sliced);
   } else if (term.kind != Kind::Call || (term.items.empty() && term.receiver.empty())) {
     return;
   } else if (term.is_named({"range", "arange"})) {
@@ -188,6 +191,9 @@ void gather_call(const Term& call, MeshParts& parts) {
       }
     } else if (in_other_field) {
       continue;
+    } else if (item.source.find_first_of(".+*") == 0 && !item.is_named({"..."})) {
+      // The ".T" or "+ 4" behind an array parses as an argument of its own.
+      unexpected(item, "the end of the device ids", kNoPythonHint);
     } else if (item.is_text()) {
       // The kind of device, a variable that holds the devices, or the name of the only axis.
       if (!torch && &item != call.items.data()) gather_names(item, parts);
