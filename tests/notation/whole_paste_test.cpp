@@ -360,6 +360,12 @@ TEST_CASE("every argument of a mesh is used or refused") {
                      [](const std::string& text) { return read_mesh(text); });
 }
 
+TEST_CASE("REPLICA is no way to reduce partial values") {
+  CHECK_THROWS_WITH(
+      read_layout(R"(#sdy.sharding<@mesh, [{}], unreduced=replica{"x"}>)", {4}, read_mesh("x=2")),
+      mentions("a way to reduce partial values"));
+}
+
 TEST_CASE("checkpoints' metadata, as Orbax and PyTorch print it") {
   const std::string orbax =
       "NamedShardingMetadata(shape=[2 1], axis_names=['dp', 'tp'], axis_types=(Auto, Auto), "

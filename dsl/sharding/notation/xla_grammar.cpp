@@ -242,6 +242,9 @@ template <>
 struct Action<Reduction> {
   static void apply(const auto& in, Builder& builder) {
     builder.result.named.mode = reduce_named(in.string_view());
+    if (builder.result.named.mode == Mode::Replica)
+      syntax_error(builder.what, builder.text, in.begin() - builder.text.data(),
+                   "a way to reduce partial values");
   }
 };
 template <Kind Named, Literal Text>
