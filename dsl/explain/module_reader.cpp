@@ -107,6 +107,11 @@ std::string joined_types(std::string_view text) {
   return types;
 }
 
+// An all-reduce-start gives its results alone.
+std::string collective_results(std::string_view op, bool starts, std::string_view type) {
+  return joined_types(starts && op != "all-reduce" ? results_of_start(type) : type);
+}
+
 }  // namespace
 
 void ModuleReader::add_values(std::string_view name, std::string_view types, std::string_view shardings) {
@@ -175,8 +180,7 @@ void ModuleReader::read_hlo_instruction(std::string_view name, std::string_view 
   const bool starts = opcode.ends_with("-start");
   if (starts) opcode.remove_suffix(6);
   if (const std::string_view op = collective_of(opcode); !op.empty()) {
-    const std::string results = joined_types(starts && op != "all-reduce" ? results_of_start(type) : type);
-    add_collective(label(), {op, results, hlo_groups(rest)}, rest);
+    add_collective(label(), {op, collective_results(op, starts, type), hlo_groups(rest)}, rest);
   } else if (opcode == "exchange" || (opcode == "send" && mentions(rest, "source_target_pairs="))) {
     add_collective(label(), {opcode, joined_types(type)}, rest);
   }
@@ -214,8 +218,7 @@ bool ModuleReader::read_allocation(std::string_view line) {
     flush();
     allocation_op_ = op;
   } else if (!op.empty()) {
-    const std::string results = joined_types(starts && op != "all-reduce" ? results_of_start(type) : type);
-    add_collective(up_to(label, " "), {op, results, hlo_groups(instruction)});
+    add_collective(up_to(label, " "), {op, collective_results(op, starts, type), hlo_groups(instruction)});
   }
   return true;
 }

@@ -12,6 +12,7 @@
 
 #include "dsl/support/error.hpp"
 #include "dsl/support/quoting.hpp"
+#include "dsl/support/sorting.hpp"
 
 namespace meshard {
 namespace {
@@ -141,8 +142,7 @@ std::vector<std::size_t> PatternIndex::candidates(std::string_view name) const {
   for (const std::size_t length : substring_lengths_) {
     for (std::size_t at = 0; at + length <= name.size(); ++at) add(by_substring_, name.substr(at, length));
   }
-  std::ranges::sort(found);
-  found.erase(std::ranges::unique(found).begin(), found.end());
+  sort_distinct(found);
   return found;
 }
 

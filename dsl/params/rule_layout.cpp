@@ -14,10 +14,6 @@
 namespace meshard {
 namespace {
 
-bool has_axis(const Mesh& mesh, const std::string& name) {
-  return std::ranges::count(mesh.axes, name, &MeshAxis::name) > 0;
-}
-
 [[noreturn]] void refuse_unknown_axis(const Rules& rules, const std::string& name, const Mesh& mesh) {
   std::vector<std::string> known(mesh.axes.size());
   std::ranges::transform(mesh.axes, known.begin(), &MeshAxis::name);
@@ -37,7 +33,7 @@ std::vector<std::vector<std::string>> assign_mesh_axes(const Rules& rules,
   std::set<std::string> taken;
   for (std::size_t i = 0; i < names.size(); ++i) {
     if (std::ranges::count(rules.logical_axes, names[i], &LogicalAxisRule::name) > 0) continue;
-    if (has_axis(mesh, names[i])) {
+    if (mesh.has_axis(names[i])) {
       assigned[i] = {*taken.insert(names[i]).first};
     } else if (!rules.axes_fall_back) {
       refuse_unknown_axis(rules, names[i], mesh);
@@ -71,7 +67,7 @@ Layout layout_of_axes(const Rules& rules, const Rule& rule, const Shape& shape, 
   const auto assigned = assign_mesh_axes(rules, names, *mesh);
   for (std::size_t i = 0; i < names.size(); ++i) {
     for (const std::string& axis : assigned[i]) {
-      if (has_axis(*mesh, axis)) layout.sharding.dims[dims[i]].push_back(axis_named(*mesh, axis));
+      if (mesh->has_axis(axis)) layout.sharding.dims[dims[i]].push_back(axis_named(*mesh, axis));
     }
   }
   check_sharding(*mesh, layout.sharding, shape);

@@ -59,6 +59,10 @@ int Mesh::size() const {
   return static_cast<int>(count);
 }
 
+bool Mesh::has_axis(std::string_view axis) const {
+  return std::ranges::count(axes, axis, &MeshAxis::name) > 0;
+}
+
 MeshPtr make_mesh(Mesh mesh) {
   check_axes(mesh);
   if (!mesh.devices.empty()) {

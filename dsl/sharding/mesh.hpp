@@ -25,6 +25,7 @@ struct Mesh {
   std::vector<int> devices;    // by position; empty means 0, 1, 2, ...
 
   [[nodiscard]] int size() const;
+  [[nodiscard]] bool has_axis(std::string_view axis) const;
   [[nodiscard]] int device_at(int position) const { return devices.empty() ? position : devices[position]; }
 };
 using MeshPtr = std::shared_ptr<const Mesh>;

@@ -100,7 +100,7 @@ class RunReader {
     file_.read(piece_.offset + at, out);
     if (piece_.checksum) verifier_.observe(file_, piece_, byte_size({dtype_, piece_.holds->shape}), at, out);
     if (!piece_.big_endian) return;
-    const int width = byte_width(dtype_) / (dtype_ == DType::C64 || dtype_ == DType::C128 ? 2 : 1);
+    const int width = byte_width(dtype_) / (is_complex(dtype_) ? 2 : 1);
     for (auto number = out.begin(); number != out.end(); number += width)
       std::reverse(number, number + width);
   }

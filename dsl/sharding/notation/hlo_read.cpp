@@ -123,11 +123,6 @@ DeviceGroups in_groups(const std::vector<int>& devices, std::int64_t size) {
   return groups;
 }
 
-// Just past the bracket that closes the one at `open`, or the end of the text.
-std::size_t end_of_brackets(std::string_view text, std::size_t open) {
-  return std::min(closing_bracket(text, open), text.size() - 1) + 1;
-}
-
 }  // namespace
 
 std::int64_t HloSharding::device_count() const {
@@ -165,9 +160,9 @@ std::vector<std::string> split_shardings(std::string_view text) {
   constexpr std::string_view kPerValue = "sharding_per_value<";
   std::vector<std::string> members;
   if (const std::size_t list = text.find(kPerValue); list != std::string_view::npos) {
-    text = text.substr(0, end_of_brackets(text, list + kPerValue.size() - 1));
+    text = text.substr(0, past_brackets(text, list + kPerValue.size() - 1));
     for (std::size_t at = list + kPerValue.size(); (at = text.find('<', at)) != std::string_view::npos;) {
-      members.emplace_back(text.substr(at, end_of_brackets(text, at) - at));
+      members.emplace_back(text.substr(at, past_brackets(text, at) - at));
       at += members.back().size();
     }
     return members;
@@ -178,9 +173,9 @@ std::vector<std::string> split_shardings(std::string_view text) {
   };
   const std::size_t start = text.find_first_not_of(" \n");
   if (start == std::string_view::npos || !opens_tuple(start)) return {std::string(text)};
-  text = text.substr(0, end_of_brackets(text, start));
+  text = text.substr(0, past_brackets(text, start));
   for (std::size_t at = start; (at = text.find('{', at)) != std::string_view::npos;) {
-    if (!opens_tuple(at)) members.emplace_back(text.substr(at, end_of_brackets(text, at) - at));
+    if (!opens_tuple(at)) members.emplace_back(text.substr(at, past_brackets(text, at) - at));
     at += opens_tuple(at) ? 1 : members.back().size();
   }
   return members;

@@ -134,4 +134,9 @@ std::size_t closing_bracket(std::string_view text, std::size_t open) {
   return std::string_view::npos;
 }
 
+std::size_t past_brackets(std::string_view text, std::size_t open) {
+  const std::size_t close = closing_bracket(text, open);
+  return close == std::string_view::npos ? text.size() : close + 1;
+}
+
 }  // namespace meshard

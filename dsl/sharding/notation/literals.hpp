@@ -25,5 +25,7 @@ std::size_t closing_quote(std::string_view text, std::size_t open);
 
 // The bracket that closes the one at `open`, or npos. Those within literals do not count.
 std::size_t closing_bracket(std::string_view text, std::size_t open);
+// Just past that bracket, or the end of the text.
+std::size_t past_brackets(std::string_view text, std::size_t open);
 
 }  // namespace meshard

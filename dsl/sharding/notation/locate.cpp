@@ -44,12 +44,6 @@ constexpr auto kMeshCalls = std::to_array<std::string_view>(
 
 bool is_name_character(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
 
-// Just past the partner of the bracket at `open`, or the end of the text.
-std::size_t past_brackets(std::string_view text, std::size_t open) {
-  const std::size_t close = closing_bracket(text, open);
-  return close == kNowhere ? text.size() : close + 1;
-}
-
 std::vector<std::string_view> find_calls(std::string_view text, std::span<const std::string_view> heads) {
   constexpr std::size_t kMostCalls = 16;  // two different ones are already too many for any reader
   constexpr std::string_view kOrbaxDevices = " device_mesh=DeviceMetadataMesh(";

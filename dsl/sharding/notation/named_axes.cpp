@@ -24,7 +24,7 @@ NamedAxis split_sub_axis(const std::string& name) {
 }
 
 Axis resolve_axis(const NamedAxis& written, const Mesh& mesh) {
-  const bool plain = written.piece || std::ranges::count(mesh.axes, written.name, &MeshAxis::name) > 0;
+  const bool plain = written.piece || mesh.has_axis(written.name);
   const NamedAxis named = plain ? written : split_sub_axis(written.name);
   const Axis whole = axis_named(mesh, named.name);
   if (!named.piece) return whole;

@@ -434,7 +434,7 @@ class Reader {
     for (const Term& term : later) {
       const Term& value = term.is_field() ? term.value() : term;
       if (makes_mesh(term) || makes_mesh(value) || term.is_named({"on"})) continue;
-      const bool is_axis = mesh_ && std::ranges::count(mesh_->axes, term.text, &MeshAxis::name) > 0;
+      const bool is_axis = mesh_ && mesh_->has_axis(term.text);
       const bool is_remark = term.kind == Kind::Word || term.kind == Kind::Chain || is_number(term) ||
                              (term.is_sequence() && std::ranges::all_of(term.items, is_number));
       if (!is_remark || term.is_none() || is_axis || starts_with_method(term.source) || is_clause(term))
@@ -498,8 +498,7 @@ class Reader {
     if (term.is_named({"naive"})) return {need_mesh("naive"), naive_sharding(*mesh_, shape_)};
     if (term.kind == Kind::String && term.text.find_first_of("([{") != std::string_view::npos)
       return from_text(term.text);
-    if (term.kind == Kind::String ||
-        (term.kind == Kind::Word && mesh_ && std::ranges::count(mesh_->axes, term.text, &MeshAxis::name) > 0))
+    if (term.kind == Kind::String || (term.kind == Kind::Word && mesh_ && mesh_->has_axis(term.text)))
       return from_spec(Terms(&term, 1));
     if (term.kind == Kind::Chain && term.text == "@:") {  // Spec(...) @ mesh: (2, 4)
       adopt(mesh_in(Terms(&term.value(), 1)));

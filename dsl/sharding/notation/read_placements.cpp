@@ -12,9 +12,7 @@ namespace {
 
 using Kind = Term::Kind;
 
-bool names_axis(const Term& term, const Mesh* mesh) {
-  return mesh != nullptr && std::ranges::count(mesh->axes, term.text, &MeshAxis::name) > 0;
-}
+bool names_axis(const Term& term, const Mesh* mesh) { return mesh != nullptr && mesh->has_axis(term.text); }
 
 // The short form of a Partial, as opposed to a PartitionSpec.
 bool is_short_partial(const Term& term, const Mesh* mesh) {
