@@ -2,6 +2,9 @@
 //
 // XLA recognises a few patterns in the two lists of tile counts, and mends the order of devices with a
 // collective-permute. Where none fits it replicates the array and slices it again, with a warning.
+//
+// This estimates from axes alone, so that the search for a fix can try thousands of reshards on any mesh.
+// dsl/partition/xla/reshard.hpp follows the same patterns exactly, on tile assignments.
 #pragma once
 
 #include <cstdint>

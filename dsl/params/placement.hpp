@@ -36,9 +36,8 @@ struct PlacedTree {
   std::int64_t replicated_bytes = 0;   // of the parameters that every device holds whole
   std::vector<std::string> unmatched;  // names, which are replicated
   std::vector<const Rule*> unused;
-  std::vector<std::string>
-      unmapped_axes;                     // logical axes that a list of axis rules lacks, and so leaves whole
-  std::vector<std::string> absent_axes;  // that logical axes name and the mesh lacks
+  std::vector<std::string> unmapped_axes;  // logical axes that a list of axis rules lacks: they stay whole
+  std::vector<std::string> absent_axes;    // that logical axes name and the mesh lacks
 
   [[nodiscard]] const TensorPlacement& of(std::size_t parameter) const {
     return placements[placement_of[parameter]];

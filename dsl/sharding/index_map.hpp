@@ -14,7 +14,7 @@ namespace meshard {
 // Chunks are numbered by device id, and within a device in their written order. They are stored flat, as
 // there may be millions.
 //
-// Where chunks of one part overlap they hold equal copies. Different parts hold partial values that reduction
+// Where chunks of one part overlap they hold equal copies. Different parts hold partial values that reduce
 // by `mode`, in ascending order of part. So in REPLICA mode all chunks are part 0; in a map written with
 // another mode each chunk is its own part; and in a sharding the part is the place along `unreduced`.
 struct IndexMap {

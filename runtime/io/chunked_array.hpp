@@ -30,7 +30,7 @@ std::vector<std::vector<int>> replica_groups(const IndexMap& map);  // of all it
 // The first of each such group, among all the chunks.
 std::vector<int> distinct_chunks(const IndexMap& map);
 
-// The element that reductions with any other to give that one. For a sum of floats it is -0.0.
+// The element that reduces with any other to give that one. For a sum of floats it is -0.0.
 std::vector<std::byte> identity_element(Mode mode, DType dtype);
 
 // The whole array, dense and row-major, with partial values reduced. Every device must be local.

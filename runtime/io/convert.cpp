@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <mutex>
 
-#include <fmt/core.h>
-
 #include "dsl/support/wording.hpp"
 #include "runtime/io/checksum.hpp"
 #include "runtime/io/convert_destination.hpp"

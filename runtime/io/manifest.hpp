@@ -18,8 +18,8 @@ bool is_device_file_name(std::string_view name);
 
 // Chunks that some devices all hold, and that a file keeps as one tensor.
 struct ManifestPiece {
-  std::vector<int>
-      devices;  // it is in the first one's file, and in a self-contained checkpoint in all of theirs
+  // It is in the first one's file, and in a self-contained checkpoint in all of theirs.
+  std::vector<int> devices;
   JoinedPtr holds;
   std::string suffix;  // follows the tensor's name there, where a device has several pieces
 };

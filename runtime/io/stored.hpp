@@ -34,7 +34,7 @@ struct StoredTensor {
   std::string name;
   Type type;
   Packing packed;
-  std::vector<StoredPiece> pieces;  // which cover it; none in a tree of types
+  std::vector<StoredPiece> pieces;  // which cover it
   std::optional<Layout> layout;
   std::vector<Shape> padded;  // with `layout`, as in RuleLayout
 };
