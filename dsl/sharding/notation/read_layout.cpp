@@ -1,4 +1,4 @@
-// Tells which notation a paste is in, settles its mesh, and makes the layout.
+// Tells which notation a paste is in, and makes the layout.
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -8,6 +8,7 @@
 #include "dsl/sharding/notation/hlo_sharding.hpp"
 #include "dsl/sharding/notation/literals.hpp"
 #include "dsl/sharding/notation/locate.hpp"
+#include "dsl/sharding/notation/mesh_choice.hpp"
 #include "dsl/sharding/notation/notation.hpp"
 #include "dsl/sharding/notation/paste.hpp"
 #include "dsl/sharding/notation/read_mesh.hpp"
@@ -92,14 +93,10 @@ bool is_clause(const Term& term) {
   return term.is_field() && (term.key() == "unreduced" || term.key() == "reduced" || term.key() == "mode");
 }
 
-struct MeshNeeded : Error {
-  using Error::Error;
-};
-
 class Reader {
  public:
   Reader(const Shape& shape, const MeshPtr& mesh, const std::vector<int>& devices)
-      : shape_(shape), given_(mesh), mesh_(mesh), devices_(devices) {}
+      : shape_(shape), choice_(mesh, devices, reading_) {}
 
   Reading read(std::string_view text) {
     reading_.layout = from_text(unwrap_paste(text));
@@ -108,6 +105,8 @@ class Reader {
   }
 
  private:
+  [[nodiscard]] const MeshPtr& mesh() const { return choice_.current(); }
+
   Layout from_text(std::string_view text) {
     if (text.find("from sharding") != std::string_view::npos &&
         text.find(" to {") != std::string_view::npos) {
@@ -118,7 +117,8 @@ class Reader {
     const std::size_t hlo = find_hlo(nameless);
     const std::size_t sdy = find_sdy(nameless);
     // An instruction may have both, and then Shardy's is the one in force.
-    if (sdy != std::string_view::npos && (hlo == std::string_view::npos || mesh_)) return from_sdy(text, sdy);
+    if (sdy != std::string_view::npos && (hlo == std::string_view::npos || mesh()))
+      return from_sdy(text, sdy);
     if (hlo != std::string_view::npos) {
       const std::size_t close = closing_bracket(text, hlo);
       if (close != std::string_view::npos) read_around(text, text.substr(hlo, close + 1 - hlo));
@@ -146,7 +146,7 @@ class Reader {
       const bool both_dialects = text.find("mhlo.sharding") != std::string_view::npos &&
                                  text.find("sdy.sharding") != std::string_view::npos;
       if (mentions_sharding(others) && !both_dialects) several_shardings(sharding, side);
-      has_mesh = adopt_mesh_in_prose(side) || has_mesh;
+      has_mesh = choice_.adopt_from_prose(side) || has_mesh;
     }
     // Closing brackets and further fields belong to a record or an instruction around the sharding.
     const std::string_view rest = trimmed(after);
@@ -156,27 +156,6 @@ class Reader {
 
   void note_passed_over(std::string_view text) {
     reading_.notes.push_back(fmt::format("the text after the sharding is passed over: {}", excerpt(text)));
-  }
-
-  // A printed mesh, PyTorch's "@ mesh: (2, 4)", or the mesh in an error of shard_map.
-  bool adopt_mesh_in_prose(std::string_view text) {
-    constexpr std::string_view kTorch = "@ mesh: ";
-    constexpr std::string_view kSizes = "The mesh given has shape ";
-    constexpr std::string_view kNames = "with corresponding axis names ";
-    const auto term_after = [&](std::string_view label) {
-      return parse_first_term(text.substr(text.find(label) + label.size()), "mesh");
-    };
-    const auto has = [&](std::string_view label) { return text.find(label) != std::string_view::npos; };
-    if (const std::vector<std::string_view> calls = find_mesh_calls(text); !calls.empty()) {
-      adopt(mesh_in(calls.size() == 1 ? calls[0] : text));
-    } else if (has(kTorch)) {
-      adopt(mesh_in(std::vector{term_after(kTorch)}));
-    } else if (has(kSizes) && has(kNames)) {
-      adopt(mesh_in(std::vector{term_after(kSizes), term_after(kNames)}));
-    } else {
-      return false;
-    }
-    return true;
   }
 
   // A type with mesh axes in it, or with a sharding beside it. If it has both, they must agree.
@@ -218,72 +197,21 @@ class Reader {
     return from_terms(parse_terms(calls[0], "sharding"));
   }
 
-  // The text's own mesh wins. It gives positions only, unless it lists ids, so the caller's ids carry over.
-  void adopt(Mesh own) {
-    if (given_ && own.axes.empty() && own.devices.empty()) return;
-    if (!given_ && !devices_.empty()) own.devices = devices_;
-    const bool lists_ids = !own.devices.empty();
-    mesh_ = make_mesh(own);
-    if (!given_) return;
-    if (!lists_ids && mesh_->size() == given_->size()) own.devices = given_->devices;
-    if (const Shape sizes = sizes_of(*given_); own.axes == unnamed_mesh(sizes).axes) own.axes = given_->axes;
-    if (own.axes != given_->axes) {
-      reading_.notes.push_back(
-          fmt::format("the sharding brings its own mesh, {}, which is used in place of {}", mesh_text(own),
-                      mesh_text(*given_)));
-    }
-    mesh_ = make_mesh(std::move(own));
-    if (same_mesh(*mesh_, *given_)) mesh_ = given_;
-  }
-
-  static Shape sizes_of(const Mesh& mesh) {
-    Shape sizes;
-    for (const MeshAxis& axis : mesh.axes) sizes.push_back(axis.size);
-    return sizes;
-  }
-
-  // With neither a mesh nor names to look up in one, a list of devices is enough.
-  void mesh_from_devices() {
-    if (mesh_ || devices_.empty()) return;
-    adopt(unnamed_mesh({std::ssize(devices_)}));
-    reading_.mesh_inferred = true;
-  }
-
-  const MeshPtr& need_mesh(std::string_view what) {
-    if (!mesh_)
-      throw MeshNeeded(Status::BadInput, fmt::format("{} needs a mesh", what),
-                       "give one, as in --mesh x=4,y=2");
-    return mesh_;
-  }
-
   Layout from_hlo(HloSharding hlo) {
     if (hlo.has(HloSharding::Role::Manual)) reading_.notes.emplace_back(kManualNote);
     // On a given mesh of its size, the mesh form means positions, as the other forms do.
-    if (hlo.mesh && (!mesh_ || mesh_->size() != hlo.mesh->size())) {
+    if (hlo.mesh && (!mesh() || mesh()->size() != hlo.mesh->size())) {
       const std::vector<int> positions = positions_by_device(*hlo.mesh);
       for (int& position : hlo.positions) position = positions[position];
-      adopt(*hlo.mesh);
+      choice_.adopt(*hlo.mesh);
     }
-    if (hlo.kind != HloSharding::Kind::Tiled) mesh_from_devices();
-    if (!mesh_ && hlo.kind != HloSharding::Kind::Whole) {
-      adopt(*infer_mesh(std::span(&hlo, 1)));
+    if (hlo.kind != HloSharding::Kind::Tiled) choice_.infer_from_devices();
+    if (!mesh() && hlo.kind != HloSharding::Kind::Whole) {
+      choice_.adopt(*infer_mesh(std::span(&hlo, 1)));
       reading_.mesh_inferred = true;
     }
     reading_.shard_counts = hlo.tiles;
-    return hlo_layout(hlo, shape_, need_mesh("a sharding that lists no devices"));
-  }
-
-  // JAX's logical_device_ids: for each position of the mesh, the position whose device stands there instead.
-  void reorder_devices(const Shape& order) {
-    Mesh mesh = *need_mesh("a sharding with device ids");
-    const Mesh positions = *make_mesh({.axes = mesh.axes, .devices = device_ids(order)});
-    if (positions_by_device(positions).size() != order.size())
-      bad_input("the sharding's device ids are no permutation of its mesh",
-                "they count from 0, without gaps");
-    mesh.devices.clear();
-    for (const std::int64_t position : order)
-      mesh.devices.push_back(mesh_->device_at(static_cast<int>(position)));
-    mesh_ = make_mesh(std::move(mesh));
+    return hlo_layout(hlo, shape_, choice_.need("a sharding that lists no devices"));
   }
 
   Layout from_sdy(std::string_view text, std::size_t start) {
@@ -301,12 +229,12 @@ class Reader {
       bad_input("a Shardy sharding names the axes that are replicated or unreduced",
                 "write unreduced={\"x\"}");
     std::optional<Mesh> own = parsed.mesh ? written_mesh(parsed) : declared_mesh(text, parsed.mesh_name);
-    if (!own && text.find("sdy.mesh") != std::string_view::npos && mesh_)
+    if (!own && text.find("sdy.mesh") != std::string_view::npos && mesh())
       reading_.notes.push_back(
-          fmt::format("the text declares no mesh @{}, so {} is used", parsed.mesh_name, mesh_text(*mesh_)));
-    if (!own && mesh_ && mesh_->axes.empty() && !mesh_->devices.empty()) {
-      own = *mesh_;
-      given_ = mesh_ = nullptr;
+          fmt::format("the text declares no mesh @{}, so {} is used", parsed.mesh_name, mesh_text(*mesh())));
+    if (!own && mesh() && mesh()->axes.empty() && !mesh()->devices.empty()) {
+      own = *mesh();
+      choice_.forget();
     }
     NamedSharding named = parsed.named;
     // Shardings on a mesh without axes fit any rank. With a device it is maximal; without, a placeholder.
@@ -315,17 +243,16 @@ class Reader {
       make_mesh(*own);  // refuses a second device
       return from_hlo({.kind = HloSharding::Kind::Maximal, .positions = own->devices});
     }
-    if (own) adopt(*own);
-    if (!parsed.mesh && !parsed.listed.empty()) reorder_devices(parsed.listed);
-    if (named.dims.empty() && (own ? own->axes : need_mesh("a Shardy sharding")->axes).empty())
+    if (own) choice_.adopt(*own);
+    if (!parsed.mesh && !parsed.listed.empty()) choice_.reorder_devices(parsed.listed);
+    if (named.dims.empty() && (own ? own->axes : choice_.need("a Shardy sharding")->axes).empty())
       named.dims.resize(shape_.size());
     return from_names(named);
   }
 
   Layout from_names(const NamedSharding& named) {
-    const MeshPtr& mesh = need_mesh("a sharding that names axes");
-    Sharding sharding = resolve_sharding(named, *mesh);
-    check_sharding(*mesh, sharding, shape_);
+    Sharding sharding = resolve_sharding(named, *choice_.need("a sharding that names axes"));
+    check_sharding(*mesh(), sharding, shape_);
     if (named.open) {
       reading_.notes.emplace_back(
           "propagation may add axes to unconstrained dimensions; they are shown as written");
@@ -333,33 +260,33 @@ class Reader {
     if (!named.manual.empty()) reading_.notes.emplace_back(kManualNote);
     reading_.shard_counts.clear();
     for (const Axes& axes : sharding.dims) reading_.shard_counts.push_back(tile_count(axes));
-    return {mesh, std::move(sharding)};
+    return {mesh(), std::move(sharding)};
   }
 
   Layout from_spec(Terms arguments) {
-    NamedSharding named = spec_in(arguments, *need_mesh("a PartitionSpec"));
+    NamedSharding named = spec_in(arguments, *choice_.need("a PartitionSpec"));
     if (named.dims.size() < shape_.size() || std::ranges::all_of(named.dims, &NamedAxes::empty))
       named.dims.resize(shape_.size());
     return from_names(named);
   }
 
   Layout from_placements(const Placements& placements) {
-    if (placements.size() == 1) mesh_from_devices();
-    Layout layout = placements_layout(placements, shape_, need_mesh("a list of placements"));
+    if (placements.size() == 1) choice_.infer_from_devices();
+    Layout layout = placements_layout(placements, shape_, choice_.need("a list of placements"));
     reading_.rule = Reading::Rule::Torch;
     reading_.shard_counts.assign(shape_.size(), 1);
     for (std::size_t i = 0; i < placements.size(); ++i) {
       if (placements[i].kind != Placement::Kind::Shard) continue;
-      reading_.shard_counts[(placements[i].dim + shape_.size()) % shape_.size()] *= mesh_->axes[i].size;
+      reading_.shard_counts[(placements[i].dim + shape_.size()) % shape_.size()] *= mesh()->axes[i].size;
     }
     return layout;
   }
 
   // Without a mesh, a map that is a tiling gets the smallest mesh on which it is a spec.
   Layout from_map(const WrittenMap& written) {
-    mesh_from_devices();
-    Layout layout = resolve_index_map(written, shape_, mesh_);
-    if (mesh_) return layout;
+    choice_.infer_from_devices();
+    Layout layout = resolve_index_map(written, shape_, mesh());
+    if (mesh()) return layout;
     reading_.mesh_inferred = true;
     if (std::optional<Tiling> tiling = find_tiling(layout, shape_)) {
       const std::int64_t copies = layout.mesh->size() / element_count(tiling->tiles);
@@ -367,7 +294,8 @@ class Reader {
                             .tiles = tiling->tiles,
                             .subgroups = {{.size = copies}},
                             .positions = std::move(tiling->positions)};
-      if (MeshPtr mesh = infer_mesh(std::span(&hlo, 1)); mesh->axes.size() > 1) layout.mesh = std::move(mesh);
+      if (MeshPtr finer = infer_mesh(std::span(&hlo, 1)); finer->axes.size() > 1)
+        layout.mesh = std::move(finer);
     }
     return layout;
   }
@@ -376,7 +304,7 @@ class Reader {
   void find_mesh(Terms terms) {
     const Term* field = find_field(terms, {"mesh"});
     if (field == nullptr && find_field(terms, {"axis_names"}) != nullptr) {
-      adopt(mesh_in(terms));
+      choice_.adopt(mesh_in(terms));
       return;
     }
     if (field == nullptr) field = find_field(terms, {"device_mesh"});
@@ -387,7 +315,7 @@ class Reader {
       if (found != terms.end()) field = makes_mesh(*found) ? &*found : &found->value();
     }
     if (field == nullptr || field->kind == Kind::Word) return;
-    adopt(mesh_in(Terms(field, 1)));
+    choice_.adopt(mesh_in(Terms(field, 1)));
     const Term* types = find_field(field->items, {"axis_types"});
     if (types != nullptr && types->source.find("Manual") != std::string_view::npos)
       reading_.notes.emplace_back(kManualNote);
@@ -400,7 +328,7 @@ class Reader {
     find_mesh(terms);
     if (const Term* order = find_field(terms, {"logical_device_ids", "_logical_device_ids"});
         order != nullptr && !order->is_none())
-      reorder_devices(expect_integers(*order, "a device id"));
+      choice_.reorder_devices(expect_integers(*order, "a device id"));
     if (const Term* manual = find_field(terms, {"manual_axes", "_manual_axes"});
         manual != nullptr && !manual->items.empty())
       reading_.notes.emplace_back(kManualNote);
@@ -421,7 +349,7 @@ class Reader {
     if (spec != nullptr && (spec->is_sequence() || spec->is_none())) return from_spec(spec->items);
     const Term* order = find_field(terms, {"shard_order"});
     if (order == nullptr || order->is_none()) return from_terms(Terms(inner, 1));
-    std::optional<Placements> placements = placements_in(Terms(inner, 1), mesh_.get(), reading_.notes);
+    std::optional<Placements> placements = placements_in(Terms(inner, 1), mesh().get(), reading_.notes);
     if (!placements) unexpected(*inner, "placements, to go with shard_order");
     apply_shard_order(*order, *placements);
     return from_placements(*placements);
@@ -434,7 +362,7 @@ class Reader {
     for (const Term& term : later) {
       const Term& value = term.is_field() ? term.value() : term;
       if (makes_mesh(term) || makes_mesh(value) || term.is_named({"on"})) continue;
-      const bool is_axis = mesh_ && mesh_->has_axis(term.text);
+      const bool is_axis = mesh() && mesh()->has_axis(term.text);
       const bool is_remark = term.kind == Kind::Word || term.kind == Kind::Chain || is_number(term) ||
                              (term.is_sequence() && std::ranges::all_of(term.items, is_number));
       if (!is_remark || term.is_none() || is_axis || starts_with_method(term.source) || is_clause(term))
@@ -449,7 +377,7 @@ class Reader {
     if (terms.empty()) bad_input("the sharding is empty", kShardingHint);
     if (const std::optional<WrittenMap> written = index_map_in(terms, shape_, reading_.notes))
       return from_map(*written);
-    if (const std::optional<Placements> placements = placements_in(terms, mesh_.get(), reading_.notes))
+    if (const std::optional<Placements> placements = placements_in(terms, mesh().get(), reading_.notes))
       return from_placements(*placements);
     if (terms[0].is_named({"NamedShardingMetadata"})) {  // whose device_mesh= follows it
       std::vector<Term> fields = terms[0].items;
@@ -495,13 +423,13 @@ class Reader {
 
   Layout from_term(const Term& term) {
     if (is_spec_call(term) || term.is_sequence() || term.is_none()) return from_spec(term.items);
-    if (term.is_named({"naive"})) return {need_mesh("naive"), naive_sharding(*mesh_, shape_)};
+    if (term.is_named({"naive"})) return {choice_.need("naive"), naive_sharding(*mesh(), shape_)};
     if (term.kind == Kind::String && term.text.find_first_of("([{") != std::string_view::npos)
       return from_text(term.text);
-    if (term.kind == Kind::String || (term.kind == Kind::Word && mesh_ && mesh_->has_axis(term.text)))
+    if (term.kind == Kind::String || (term.kind == Kind::Word && mesh() && mesh()->has_axis(term.text)))
       return from_spec(Terms(&term, 1));
     if (term.kind == Kind::Chain && term.text == "@:") {  // Spec(...) @ mesh: (2, 4)
-      adopt(mesh_in(Terms(&term.value(), 1)));
+      choice_.adopt(mesh_in(Terms(&term.value(), 1)));
       return from_terms(Terms(term.items).first(1));
     }
     if (term.is_field() && term.text == "=" && (term.key() == "unreduced" || term.key() == "reduced"))
@@ -529,10 +457,8 @@ class Reader {
   }
 
   const Shape& shape_;
-  MeshPtr given_;
-  MeshPtr mesh_;
-  const std::vector<int>& devices_;
   Reading reading_;
+  MeshChoice choice_;
   int depth_ = 0;
 };
 
