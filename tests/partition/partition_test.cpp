@@ -2,8 +2,10 @@
 #include <algorithm>
 
 #include "dsl/frontend/shard/program.hpp"
+#include "dsl/frontend/stablehlo/import.hpp"
 #include "dsl/partition/planner.hpp"
 #include "tests/catch.hpp"
+#include "tests/common/sharded_module.hpp"
 
 using namespace meshard;
 
@@ -220,4 +222,19 @@ TEST_CASE("a step that reads a growing cache reads few arrays") {
     output k)");
   CHECK(plan.bytes_moved == 0);
   for (const Step& step : plan.steps) REQUIRE(step.reads.size() < 32);
+}
+
+TEST_CASE("XLA moves nothing to roll an empty sharded dimension") {
+  const std::string text = testing::on_mesh(R"(
+    func.func public @main(%a: tensor<0xf32> {<<{"x"}>>}) -> tensor<0xf32> {
+      %0 = stablehlo.slice %a [0:0] {sdy.sharding = #sdy.sharding_per_value<[<@mesh, [{"x"}]>]>}
+          : (tensor<0xf32>) -> tensor<0xf32>
+      %1 = stablehlo.slice %a [0:0] {sdy.sharding = #sdy.sharding_per_value<[<@mesh, [{"x"}]>]>}
+          : (tensor<0xf32>) -> tensor<0xf32>
+      %2 = stablehlo.concatenate %0, %1, dim = 0
+          {sdy.sharding = #sdy.sharding_per_value<[<@mesh, [{"x"}]>]>}
+          : (tensor<0xf32>, tensor<0xf32>) -> tensor<0xf32>
+      return %2 : tensor<0xf32>
+    })");
+  CHECK(make_plan(import_stablehlo(text), {.partitioner = Partitioner::Xla}).bytes_moved == 0);
 }

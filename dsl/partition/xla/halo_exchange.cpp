@@ -281,6 +281,7 @@ NodeId align_shards(Graph& graph, const TiledValue& x, int dim, std::int64_t tog
 }
 
 TiledValue rotate_right(Graph& graph, const TiledValue& x, int dim, std::int64_t amount) {
+  if (x.shape[dim] == 0) return x;
   amount %= x.shape[dim];
   if (amount == 0) return x;
   HaloRequest request = request_of(x, dim);
