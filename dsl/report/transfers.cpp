@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "dsl/partition/memory.hpp"
 #include "dsl/support/checked.hpp"
 #include "dsl/support/wording.hpp"
 
@@ -120,12 +121,8 @@ std::int64_t count_bytes(const ir::Module& module, const Plan& plan, std::string
 
 std::vector<ArrayId> live_at_peak(const Plan& plan) {
   std::vector<ArrayId> live;
-  for (int s = 0; s <= plan.peak_step && s < std::ssize(plan.steps); ++s) {
-    for (const ArrayId made : plan.steps[s].results) {
-      if (const Array& array = plan.arrays[made];
-          array.storage == made && !array.on_host && array.last_use >= plan.peak_step)
-        live.push_back(made);
-    }
+  for (const HeldArray& array : held_arrays(plan)) {
+    if (array.first <= plan.peak_step && plan.peak_step <= array.last) live.push_back(array.storage);
   }
   return live;
 }

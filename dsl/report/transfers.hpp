@@ -39,7 +39,7 @@ std::int64_t count_transfers(const Plan& plan, std::string_view collective);
 std::int64_t count_bytes(const ir::Module& module, const Plan& plan, std::string_view axis,
                          std::optional<ir::ValueId> value);
 
-// The arrays that own their buffers.
+// The arrays that the peak counts, so not a result that has taken a donated input's place.
 std::vector<ArrayId> live_at_peak(const Plan& plan);
 
 // The program's own value that a value of the plan's module stands for.

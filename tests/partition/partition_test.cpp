@@ -4,6 +4,7 @@
 #include "dsl/frontend/shard/program.hpp"
 #include "dsl/frontend/stablehlo/import.hpp"
 #include "dsl/partition/planner.hpp"
+#include "dsl/report/transfers.hpp"
 #include "tests/catch.hpp"
 #include "tests/common/sharded_module.hpp"
 
@@ -237,4 +238,19 @@ TEST_CASE("XLA moves nothing to roll an empty sharded dimension") {
       return %2 : tensor<0xf32>
     })");
   CHECK(make_plan(import_stablehlo(text), {.partitioner = Partitioner::Xla}).bytes_moved == 0);
+}
+
+TEST_CASE("the arrays live at the peak add up to it, with a donated input and its result as one") {
+  const Plan plan = plan_of(R"(
+    mesh m(x=2, y=2)
+    input a: f32[64, 64] sharded P("x")
+    input w: f32[64, 64] sharded P("x")
+    donate(a)
+    output b = a * 2 + 1
+    output c = tanh(b @ w) @ w)");
+  std::int64_t live = 0;
+  for (const ArrayId id : live_at_peak(plan))
+    live += bytes_per_device(plan.arrays[id].type, plan.arrays[id].layout);
+  CHECK(plan.peak_bytes_per_device == 48 * 1024);
+  CHECK(live == plan.peak_bytes_per_device);
 }
