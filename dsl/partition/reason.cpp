@@ -5,10 +5,8 @@
 #include <fmt/core.h>
 
 #include "dsl/ir/indexing_map.hpp"
-#include "dsl/ops/elementwise.hpp"
 #include "dsl/ops/gather_scatter.hpp"
 #include "dsl/ops/placement.hpp"
-#include "dsl/ops/shape.hpp"
 #include "dsl/partition/short_names.hpp"
 #include "dsl/sharding/axis_lists.hpp"
 #include "dsl/sharding/notation/notation.hpp"

@@ -4,7 +4,9 @@
 #include <map>
 
 #include "dsl/ir/indexing_map.hpp"
+#include "dsl/partition/halo.hpp"
 #include "dsl/partition/reason.hpp"
+#include "dsl/partition/route.hpp"
 #include "dsl/support/sorting.hpp"
 
 namespace meshard {

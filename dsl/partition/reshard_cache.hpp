@@ -6,10 +6,8 @@
 #include <tuple>
 #include <vector>
 
-#include "dsl/partition/halo.hpp"
 #include "dsl/partition/partition.hpp"
 #include "dsl/partition/plan.hpp"
-#include "dsl/partition/route.hpp"
 
 namespace meshard {
 

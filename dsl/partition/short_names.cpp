@@ -57,7 +57,7 @@ const std::string& own_name(const ir::Module& module, ValueId value) {
     const ir::Operation& producer = *module.producer(value);
     if (converts(producer) || producer.op->kind() == ir::OpKind::Reshape ||
         module.made_by<ops::Transpose>(value) != nullptr ||
-        ops::has_role(*producer.op, PlacementRole::Barrier))
+        ops::has_role(*producer.op, ops::Placement::Role::Barrier))
       value = producer.operands[0];
   }
   return module.values[value].name;

@@ -5,9 +5,7 @@
 #include <utility>
 
 #include "dsl/ops/control_flow.hpp"
-#include "dsl/ops/dot.hpp"
 #include "dsl/ops/kernel.hpp"
-#include "dsl/ops/kernel_attributes.hpp"
 #include "dsl/ops/placement.hpp"
 #include "dsl/partition/xla/buffers.hpp"
 #include "dsl/partition/xla/device_space.hpp"
