@@ -12,6 +12,7 @@
 #include "dsl/ops/shape.hpp"
 #include "dsl/propagation/index_maps.hpp"
 #include "dsl/transforms/constant_values.hpp"
+#include "dsl/transforms/rewriting.hpp"
 
 namespace meshard {
 namespace {
@@ -121,8 +122,7 @@ class PartitionOpLister {
     if (kind == ir::OpKind::Composite)
       throw std::logic_error(std::string(operation.op->name()) + " was not expanded before partitioning");
     if (kind == ir::OpKind::ControlFlow) {
-      dynamic_cast<const ops::While*>(operation.op) != nullptr ? add_loop(operation)
-                                                               : add_branches(operation);
+      is_while(operation) ? add_loop(operation) : add_branches(operation);
       return;
     }
     if (kind == ir::OpKind::Placement) {

@@ -10,6 +10,7 @@
 #include "dsl/partition/short_names.hpp"
 #include "dsl/sharding/axis_lists.hpp"
 #include "dsl/sharding/notation/notation.hpp"
+#include "dsl/transforms/rewriting.hpp"
 
 namespace meshard {
 namespace {
@@ -55,7 +56,7 @@ std::string who_asks(const Partition& partition, const PartitionOp& op) {
   if (op.kind == PartitionOp::Kind::Probe) return "its value is read as";
   const ir::Op& definition = *op.operation->op;
   if (op.kind == PartitionOp::Kind::Yield)
-    return definition.name() == "stablehlo.while" ? "the loop carries it as" : "the branches have it as";
+    return is_while(*op.operation) ? "the loop carries it as" : "the branches have it as";
   if (ops::has_role(definition, PlacementRole::ShardingConstraint)) return "the constraint asks for";
   if (ops::has_role(definition, PlacementRole::Reshard)) return "reshard asks for";
   return ops::has_role(definition, PlacementRole::ChangeMode) ? "change_mode asks for" : "it is kept as";

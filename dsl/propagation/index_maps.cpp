@@ -5,6 +5,7 @@
 
 #include "dsl/ops/placement.hpp"
 #include "dsl/ops/reduce.hpp"
+#include "dsl/propagation/sharding_table.hpp"
 #include "dsl/reshard/chunk_finder.hpp"
 
 namespace meshard {
@@ -150,9 +151,7 @@ void adopt_declared_index_map(ir::Value& value) {
   if (!value.annotation || value.annotation->layout.is_spec()) return;
   Layout layout = value.annotation->layout;
   layout.mesh = value.mesh;
-  const std::optional<Sharding> sharding = as_sharding(layout, value.type->shape);
-  if (!sharding ||
-      !same_chunks({.mesh = layout.mesh, .sharding = canonical(*sharding)}, layout, value.type->shape))
+  if (!propagation::equivalent_sharding(layout, value.type->shape))
     value.layout = std::make_shared<const Layout>(std::move(layout));
 }
 

@@ -11,6 +11,8 @@ std::uint64_t dims_mask(std::size_t rank) {
   return rank < 64 ? (std::uint64_t{1} << rank) - 1 : ~std::uint64_t{0};
 }
 
+}  // namespace
+
 std::optional<Sharding> equivalent_sharding(const Layout& layout, const Shape& shape) {
   if (layout.is_spec()) return canonical(layout.sharding);
   const std::optional<Sharding> found = as_sharding(layout, shape);
@@ -18,8 +20,6 @@ std::optional<Sharding> equivalent_sharding(const Layout& layout, const Shape& s
   const Layout spec{.mesh = layout.mesh, .sharding = canonical(*found)};
   return same_chunks(spec, layout, shape) ? std::optional(spec.sharding) : std::nullopt;
 }
-
-}  // namespace
 
 TensorSharding fully_open(MeshPtr mesh, std::size_t rank) {
   return {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "dsl/ir/module.hpp"
@@ -22,6 +23,9 @@ struct TensorSharding {
 
   auto operator<=>(const TensorSharding&) const = default;
 };
+
+// The canonical sharding that has the same chunks as the layout, if there is one.
+std::optional<Sharding> equivalent_sharding(const Layout& layout, const Shape& shape);
 
 // Without axes, and with every dimension open.
 TensorSharding fully_open(MeshPtr mesh, std::size_t rank);

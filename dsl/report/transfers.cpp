@@ -9,6 +9,7 @@
 #include "dsl/partition/memory.hpp"
 #include "dsl/support/checked.hpp"
 #include "dsl/support/wording.hpp"
+#include "dsl/transforms/rewriting.hpp"
 
 namespace meshard {
 namespace {
@@ -127,9 +128,6 @@ std::vector<ArrayId> live_at_peak(const Plan& plan) {
   return live;
 }
 
-ir::ValueId own_value(const Plan& plan, ir::ValueId value) {
-  const ir::ValueId origin = plan.module->values[value].origin;
-  return origin ? origin : value;
-}
+ir::ValueId own_value(const Plan& plan, ir::ValueId value) { return origin_of(*plan.module, value); }
 
 }  // namespace meshard

@@ -28,15 +28,6 @@ ops::Window slice_window(const Box& box, const Shape& shape) {
   return window;
 }
 
-// The op on windows of `x`, whose result has that tiling.
-TiledValue compute_on_windows(Graph& graph, const ir::Op& op, const TiledValue& x, const ops::Window& window,
-                              const TiledType& result) {
-  if (const std::optional<TiledValue> input = windowed_input(graph, x, window, result.tiling))
-    return graph.compute(&op, {input->node}, result);
-  const TiledValue whole = replicate(graph, x);
-  return graph.compute(&op, {whole.node}, result.with(whole.tiling));
-}
-
 class OpHandler {
  public:
   OpHandler(Graph& graph, const OpSite& site)
@@ -52,7 +43,7 @@ class OpHandler {
     if (op_.kind() == ir::OpKind::Reshape) return {{partition_reshape(graph_, op_, operands_[0], result())}};
     if (op_.kind() == ir::OpKind::Reduce) return {{reduce(static_cast<const ops::Reduce&>(op_))}};
     if (op_.kind() == ir::OpKind::View) return view();
-    if (op_.name() != "stablehlo.dot_general") return std::nullopt;
+    if (op_.kind() != ir::OpKind::DotGeneral) return std::nullopt;
     const std::optional<OpShardingRule> rule =
         op_.sharding_rule(ir::signature_of(site_.module, site_.operation));
     if (!rule) return std::nullopt;
@@ -127,7 +118,7 @@ class OpHandler {
     ops::Window widths(x.rank());
     for (int d = 0; d < x.rank(); ++d)
       widths[d] = {.low = pad->low[d], .high = pad->high[d], .base_dilation = pad->interior[d] + 1};
-    return {{partition_pad(graph_, op_, x, widths, result())}};
+    return {{compute_on_windows(graph_, op_, x, widths, result())}};
   }
 
   // In the finer of the two tilings.
@@ -326,9 +317,12 @@ TiledValues compute_on_replicas(Graph& graph, OpSite site) {
   return compute_locally(graph, site);
 }
 
-TiledValue partition_pad(Graph& graph, const ir::Op& op, const TiledValue& x, const ops::Window& widths,
-                         const TiledType& result) {
-  return compute_on_windows(graph, op, x, widths, result);
+TiledValue compute_on_windows(Graph& graph, const ir::Op& op, const TiledValue& x, const ops::Window& window,
+                              const TiledType& result) {
+  if (const std::optional<TiledValue> input = windowed_input(graph, x, window, result.tiling))
+    return graph.compute(&op, {input->node}, result);
+  const TiledValue whole = replicate(graph, x);
+  return graph.compute(&op, {whole.node}, result.with(whole.tiling));
 }
 
 }  // namespace meshard::xla

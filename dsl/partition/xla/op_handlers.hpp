@@ -27,8 +27,8 @@ TiledValues compute_locally(Graph& graph, const OpSite& site);
 // XLA's default: each device runs it on whole arrays.
 TiledValues compute_on_replicas(Graph& graph, OpSite site);
 
-// A pad with these widths, of which some may be negative.
-TiledValue partition_pad(Graph& graph, const ir::Op& op, const TiledValue& x, const ops::Window& widths,
-                         const TiledType& result);
+// The op on windows of `x`. Those of a pad or a slice have size 1, and their padding may be negative.
+TiledValue compute_on_windows(Graph& graph, const ir::Op& op, const TiledValue& x, const ops::Window& window,
+                              const TiledType& result);
 
 }  // namespace meshard::xla

@@ -50,7 +50,7 @@ const ops::KernelOp* as_kernel(const ir::Op* op) {
 bool multiplies_matrices(const Node& node) {
   if (node.kind != Node::Kind::Compute) return false;
   return as_kernel(node.op) != nullptr ? as_kernel(node.op)->is_matmul()
-                                       : node.op->name() == "stablehlo.dot_general";
+                                       : node.op->kind() == ir::OpKind::DotGeneral;
 }
 
 std::string_view instruction_name(const Node& node) {

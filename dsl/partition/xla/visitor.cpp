@@ -232,7 +232,7 @@ class ModuleVisitor {
   TiledValue pad_and_rotate(const ir::Op& op, const PadAndRotate& pattern, const TiledType& result) {
     TiledValue x = read(pattern.source, {});
     if (!std::ranges::all_of(pattern.widths, &ops::WindowDimension::is_trivial))
-      x = reshard(graph_, partition_pad(graph_, op, x, pattern.widths, result), result.tiling);
+      x = reshard(graph_, compute_on_windows(graph_, op, x, pattern.widths, result), result.tiling);
     std::vector parts = {x.node};
     for (const std::int64_t amount : pattern.rotations)
       parts.push_back(rotate_right(graph_, x, pattern.dim, amount).node);
