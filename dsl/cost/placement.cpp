@@ -79,7 +79,7 @@ struct GroupReach {
 };
 
 GroupReach reach_of(const MeshPlacement& placement, const Axes& axes) {
-  GroupReach route;
+  GroupReach group;
   std::vector<DimReach> dims(placement.slice.size());
   for (const PlacedAxis& placed : placement.axes) {
     for (const Axis& axis : axes) {
@@ -88,7 +88,7 @@ GroupReach reach_of(const MeshPlacement& placement, const Axes& axes) {
       const double minor = std::min(axis.pre * axis.size, placed.axis.pre * placed.axis.size);
       if (minor <= major) continue;
       if (placed.dim >= kNetworkLink) {
-        (placed.dim == kChipLink ? route.on_chip : route.slices) *= minor / major;
+        (placed.dim == kChipLink ? group.on_chip : group.slices) *= minor / major;
         continue;
       }
       DimReach& reach = dims[placed.dim];
@@ -101,11 +101,11 @@ GroupReach reach_of(const MeshPlacement& placement, const Axes& axes) {
     DimReach& reach = dims[dim];
     if (reach.size == 1) continue;
     if (placement.wraps[dim] && reach.size * reach.stride >= placement.slice[dim]) reach.directions = 2;
-    route.chips *= reach.size;
+    group.chips *= reach.size;
     reach.dim = dim;
-    route.dims.push_back(reach);
+    group.dims.push_back(reach);
   }
-  return route;
+  return group;
 }
 
 double reached_rate(const SharedLink& link, Collective kind, double group_size) {
@@ -117,17 +117,17 @@ double reached_rate(const SharedLink& link, Collective kind, double group_size) 
 bool is_pairwise(Collective kind) { return kind == Collective::Permute || kind == Collective::Exchange; }
 
 // `bytes` leave each chip for others of its slice.
-double torus_seconds(const Interconnect& links, const GroupReach& route, Collective kind, double bytes) {
-  const double rate = reached_rate(links.link, kind, route.chips);
+double torus_seconds(const Interconnect& links, const GroupReach& group, Collective kind, double bytes) {
+  const double rate = reached_rate(links.link, kind, group.chips);
   double links_in_use = 0;
   double slowest = 0;
   double hops = 0;
-  for (const DimReach& reach : route.dims) {
+  for (const DimReach& reach : group.dims) {
     links_in_use += reach.directions / reach.stride;
     hops += is_pairwise(kind) ? reach.stride : (reach.size - 1) * reach.stride / reach.directions;
     // In an all-to-all, a quarter of all that a line of chips holds crosses its middle in each direction.
     const double crossings =
-        is_pairwise(kind) ? 1 : route.chips / (route.chips - 1) * reach.size / (4 * reach.directions);
+        is_pairwise(kind) ? 1 : group.chips / (group.chips - 1) * reach.size / (4 * reach.directions);
     slowest = std::max(slowest, crossings * reach.stride);
   }
   const double passes = kind == Collective::AllReduce ? 2 : 1;
@@ -172,10 +172,10 @@ LinkSeconds link_seconds(const Topology& topology, const MeshPlacement& placemen
   LinkSeconds busy{};
   if (bytes == 0) return busy;
   const Interconnect& links = topology.interconnect;
-  const GroupReach route = reach_of(placement, axes.empty() ? other_axes(*placement.mesh, {}) : axes);
-  const double inside = route.on_chip * route.chips;
-  const double members = inside * route.slices;
-  if (route.chips == 1 && route.slices == 1) {
+  const GroupReach group = reach_of(placement, axes.empty() ? other_axes(*placement.mesh, {}) : axes);
+  const double inside = group.on_chip * group.chips;
+  const double members = inside * group.slices;
+  if (group.chips == 1 && group.slices == 1) {
     busy[kChipLink] = bytes / topology.memory_bandwidth;
     return busy;
   }
@@ -185,21 +185,21 @@ LinkSeconds link_seconds(const Topology& topology, const MeshPlacement& placemen
   double within = bytes * links.devices_per_chip;
   double beyond = bytes;
   if (kind == Collective::AllToAll) {
-    within *= (inside - route.on_chip) / (members - 1);
+    within *= (inside - group.on_chip) / (members - 1);
     beyond *= (members - inside) / (members - 1);
   } else if (!is_pairwise(kind)) {
-    within *= members / (members - 1) * (route.chips - 1) / route.chips / route.on_chip;
-    beyond *= (route.slices - 1) / (members - 1);
+    within *= members / (members - 1) * (group.chips - 1) / group.chips / group.on_chip;
+    beyond *= (group.slices - 1) / (members - 1);
   }
   const bool has_own_links = links.kind == Interconnect::Kind::Direct && !is_pairwise(kind);
-  for (const DimReach& reach : route.dims) {
+  for (const DimReach& reach : group.dims) {
     busy[reach.dim] =
         links.kind == Interconnect::Kind::Torus
-            ? torus_seconds(links, route, kind, within)
-            : switched_seconds(links.link, kind, route.chips, has_own_links ? route.chips - 1 : 1, within);
+            ? torus_seconds(links, group, kind, within)
+            : switched_seconds(links.link, kind, group.chips, has_own_links ? group.chips - 1 : 1, within);
   }
-  if (route.slices > 1)
-    busy[kNetworkLink] = switched_seconds(topology.network, kind, route.slices, 1, beyond);
+  if (group.slices > 1)
+    busy[kNetworkLink] = switched_seconds(topology.network, kind, group.slices, 1, beyond);
   return busy;
 }
 

@@ -47,9 +47,9 @@ void unify_meshes(ir::Module& module) {
   }
 }
 
-// The partitioner works on canonical layouts; users get back those that they wrote, axes of size 1 and all.
 bool is_closed(const ir::AnnotationPtr& annotation) { return annotation && annotation->open_dims == 0; }
 
+// The partitioner works on canonical layouts; users get back those that they wrote, axes of size 1 and all.
 ValueLayouts reported_layouts(const ir::Module& module, std::size_t count, const Substitution& folded) {
   ValueLayouts layouts(count);
   for (const ir::ValueId id : layouts.ids()) {

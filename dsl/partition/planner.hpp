@@ -19,9 +19,9 @@ struct PlanOptions {
   // otherwise gathered again. With no limit, a module keeps its copies unless they are most of a large peak,
   // and a program in the language keeps each up to a `barrier`.
   std::optional<std::int64_t> memory_limit;
-  // If it is set, the plan is the quickest within the limit of three: the one that `cost` leads to, the one
-  // in the propagated shardings, and the one with the fewest bytes. A cost model sees neither overlap nor
-  // memory.
+  // If it is set, three plans are made, and the quickest that fits the limit is taken: the one that `cost`
+  // leads to, the one in the propagated shardings, and the one with the fewest bytes. A cost model sees
+  // neither overlap nor memory.
   std::function<double(const Plan& plan)> seconds;
   // Called with the module after each pass.
   std::function<void(std::string_view pass, const ir::Module& module)> after_pass;

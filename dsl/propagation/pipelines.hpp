@@ -11,8 +11,8 @@ namespace meshard::propagation {
 struct Propagated {
   IdVector<ir::ValueId, ShardingId> values;
   std::vector<ShardingId> outputs;
-  ir::Values
-      divisible;  // further values that must divide evenly: those at the ends of calls and manual regions
+  // Further values that must divide evenly: those at the ends of calls and manual regions.
+  ir::Values divisible;
 };
 
 // StableHLO as it stands, through Shardy's own pipeline.

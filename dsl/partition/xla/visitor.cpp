@@ -123,7 +123,7 @@ class ModuleVisitor {
     graph_.origin = {.operation = &operation, .value = value, .location = operation.location};
   }
 
-  // A node of its own for the value, which has what `source` has.
+  // Gives the value a node of its own.
   void define(ValueId value, Node::Kind kind, std::vector<NodeId> operands, const TiledType& type,
               std::int64_t number = 0) {
     graph_.origin.value = value;
