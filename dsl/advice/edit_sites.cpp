@@ -72,8 +72,8 @@ std::vector<int> returned_as(const ir::Module& module, const std::vector<int>& i
     }
     const int output = *std::ranges::max_element(outs, {}, shared_end);
     const std::string& name = module.inputs[input].name;
-    const auto last = static_cast<std::ptrdiff_t>(
-        name.size() - std::min(name.rfind(path_components(name).back()), name.size()));
+    const std::vector<std::string> path = path_components(name);
+    const auto last = static_cast<std::ptrdiff_t>(path.empty() ? 0 : name.size() - name.rfind(path.back()));
     if (shared_end(output) >= std::max<std::ptrdiff_t>(last, 1)) found.insert(output);
   }
   return {found.begin(), found.end()};

@@ -82,5 +82,20 @@ TEST_CASE("assertions, budgets and golden files follow the partitioner") {
   CHECK(here.run("meshard test gather.shard").status == 1);
 }
 
+TEST_CASE("an argument whose name has no word in it gets advice like any other") {
+  const Workspace here;
+  here.write("p.mlir", R"(module {
+  sdy.mesh @mesh = <["x"=4]>
+  func.func public @main(%a: tensor<8x8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}, {}]>} loc("/"),
+                         %b: tensor<8x8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}, {}]>})
+      -> (tensor<8x8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}, {}]>}) {
+    %0 = stablehlo.dot_general %a, %b, contracting_dims = [1] x [0]
+        : (tensor<8x8xf32>, tensor<8x8xf32>) -> tensor<8x8xf32>
+    return %0 : tensor<8x8xf32>
+  }
+})");
+  CHECK(here.run("meshard plan p.mlir --against").status == 0);
+}
+
 }  // namespace
 }  // namespace meshard
