@@ -11,6 +11,7 @@
 
 #include <fmt/core.h>
 
+#include "dsl/frontend/stablehlo/dense.hpp"
 #include "dsl/ops/elementwise.hpp"
 #include "dsl/sharding/notation/notation.hpp"
 #include "dsl/support/text.hpp"
@@ -57,19 +58,15 @@ Scalar load_scalar(const std::byte* bytes, DType dtype) {
     return {.real = std::bit_cast<float>(std::uint32_t{load_number<std::uint16_t>(bytes)} << 16)};
   std::int64_t number = 0;
   std::memcpy(&number, bytes, byte_width(dtype));
-  const int unused = is_signed_integer(dtype) ? 64 - (8 * byte_width(dtype)) : 0;
+  const int unused = is_signed_integer(dtype) ? 64 - ops::bit_width(dtype) : 0;
   return {.integer = number << unused >> unused};
 }
 
 Scalar identity(Mode reduce_kind, DType dtype) {
   if (reduce_kind != Mode::Min && reduce_kind != Mode::Max)
     return reduce_kind == Mode::Prod ? Scalar{1, 1} : Scalar{};
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  const std::int64_t most =
-      std::numeric_limits<std::int64_t>::max() >> (64 - 8 * std::min(8, byte_width(dtype)));
-  if (dtype == DType::Pred || dtype == DType::U8) return {0, reduce_kind == Mode::Min ? 255 : 0};
-  if (is_unsigned_integer(dtype)) return {0, reduce_kind == Mode::Min ? most << 1 | 1 : 0};
-  return reduce_kind == Mode::Min ? Scalar{kInfinity, most} : Scalar{-kInfinity, -most - 1};
+  const auto [least, most] = stablehlo::extremes(dtype);
+  return reduce_kind == Mode::Min ? most : least;
 }
 
 // XLA refuses a literal beyond its type's range, so it is wrapped, or becomes infinite, here.
