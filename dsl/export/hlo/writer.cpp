@@ -8,6 +8,7 @@
 #include <cstring>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -99,14 +100,21 @@ std::string literal_text(const Scalar& value, DType dtype) {
   return fmt::format("{}", value.real);
 }
 
-std::string nested_literal(std::span<const Scalar> elements, std::span<const std::int64_t> shape,
-                           DType dtype) {
-  if (shape.empty()) return literal_text(elements[0], dtype);
-  std::vector<std::string> rows(shape[0]);
+// `element` gives each by its row-major position. These start at `first`.
+template <class Element>
+void append_literal(std::string& text, const Element& element, std::int64_t first,
+                    std::span<const std::int64_t> shape, DType dtype) {
+  if (shape.empty()) {
+    text += literal_text(element(first), dtype);
+    return;
+  }
   const std::int64_t stride = element_count(shape.subspan(1));
-  for (std::int64_t row = 0; row < shape[0]; ++row)
-    rows[row] = nested_literal(elements.subspan(row * stride), shape.subspan(1), dtype);
-  return "{" + join(rows, ", ") + "}";
+  text += '{';
+  for (std::int64_t row = 0; row < shape[0]; ++row) {
+    if (row > 0) text += ", ";
+    append_literal(text, element, first + row * stride, shape.subspan(1), dtype);
+  }
+  text += '}';
 }
 
 // XLA has more element types than meshard, and no instruction may be named like one.
@@ -165,15 +173,6 @@ std::string Writer::opcode_for(ScalarOp op, DType dtype) const {
   return replaced(ops::scalar_op_name(op), "_", "-");
 }
 
-std::vector<Scalar> Writer::dense_elements(const Initializer& source, DType dtype) const {
-  if (dtype != DType::Pred && !is_float(dtype) && !is_integer(dtype))
-    refuse(fmt::format("a constant of {}", dtype_name(dtype)));
-  std::vector<Scalar> elements;
-  for (std::size_t at = 0; at < source.bytes->size(); at += byte_width(dtype))
-    elements.push_back(load_scalar(source.bytes->data() + at, dtype));
-  return elements;
-}
-
 std::string Writer::fresh_name(std::string_view stem) {
   const std::string base = "%" + identifier(stem);
   std::string name = base;
@@ -228,12 +227,22 @@ Result Writer::constant(const Scalar& value, DType dtype) {
 Result Writer::generate(const Initializer& source, const Type& type) {
   if (source.kind == Initializer::Kind::Fill)
     return broadcast(constant(source.value, type.dtype), type.shape, {});
+  const auto literal = [&](const auto& element) {
+    std::string text;
+    append_literal(text, element, 0, type.shape, type.dtype);
+    return add_text(type, "constant", text);
+  };
   if (source.kind == Initializer::Kind::Literal)
-    return add_text(type, "constant", nested_literal(*source.elements, type.shape, type.dtype));
+    return literal([&](std::int64_t i) { return (*source.elements)[i]; });
   if (source.kind == Initializer::Kind::Dense) {
-    const std::vector<Scalar> elements = dense_elements(source, type.dtype);
-    if (elements.size() == 1) return broadcast(constant(elements[0], type.dtype), type.shape, {});
-    return add_text(type, "constant", nested_literal(elements, type.shape, type.dtype));
+    if (is_complex(type.dtype) || is_small_float(type.dtype))
+      refuse(fmt::format("a constant of {}", dtype_name(type.dtype)));
+    const int width = byte_width(type.dtype);
+    const auto element = [&](std::int64_t i) {
+      return load_scalar(source.bytes->data() + i * width, type.dtype);
+    };
+    if (std::ssize(*source.bytes) != width) return literal(element);
+    return broadcast(constant(element(0), type.dtype), type.shape, {});
   }
   if (source.kind == Initializer::Kind::Random) {
     return add(
@@ -360,7 +369,7 @@ std::string Writer::finish(std::string_view module_name, const Results& results)
     if (!line.sharding.empty()) text.append(", sharding=").append(line.sharding);
     text += line.source_line > 0 ? fmt::format(", metadata={{source_line={}}}\n", line.source_line) : "\n";
   }
-  return text + "}\n";
+  return std::move(text) + "}\n";
 }
 
 }  // namespace meshard::hlo

@@ -73,7 +73,6 @@ class Writer {
   Result round_down(ScalarOp op, const Result& a, const Result& b);
 
   std::string opcode_for(ScalarOp op, DType dtype) const;
-  std::vector<Scalar> dense_elements(const Initializer& source, DType dtype) const;
 
   const ir::Module& module_;
   DeviceListForm form_;
