@@ -116,13 +116,17 @@ class Annotator {
     for (const ir::OpId id : AutomaticOps(own_).list()) annotate_operation(own_.operations[id]);
     annotate_main(source_.main().arguments, own_.main.arguments, arguments, "arg_attrs");
     annotate_main(source_.main().results, own_.main.results, results, "res_attrs");
+    std::size_t size = text_.size();
+    for (const auto& [offset, edit] : edits_) size += edit.second.size();
     std::string annotated;
+    annotated.reserve(size);
     std::size_t copied = 0;
     for (const auto& [offset, edit] : edits_) {
       annotated.append(text_.substr(copied, offset - copied)).append(edit.second);
       copied = offset + edit.first;
     }
-    return annotated.append(text_.substr(copied));
+    annotated += text_.substr(copied);
+    return annotated;
   }
 
  private:

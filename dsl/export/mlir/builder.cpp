@@ -85,6 +85,9 @@ Value Builder::add_pure(std::string text, Type type) {
 }
 
 Values Builder::add(std::string_view text, Values results) {
+  // A constant may be a gigabyte. With room for what follows it, the block does not have to double at once.
+  const std::size_t needed = block_.text.size() + text.size() + location.size();
+  if (needed > block_.text.capacity()) block_.text.reserve(needed + needed / 16);
   block_.text.append(2 * block_.depth, ' ');
   if (!results.empty()) {
     const std::string name = "%" + std::to_string(results_++);

@@ -66,17 +66,16 @@ ExportedModule export_partitioned(const Plan& plan, const ProgramText& program) 
     }
     return outputs;
   };
-  const std::string body = builder.region(shards, write_body, "sdy.return", false);
-
   std::vector<std::string> axes;
   for (const MeshAxis& axis : boundary.mesh->axes) axes.push_back(mlir_literal(axis.name));
-  main.results = builder.add(
-      fmt::format(
-          "sdy.manual_computation({}) in_shardings=[{}] out_shardings=[{}] manual_axes={{{}}} ({}) {} : {}",
-          mlir::names_of(main.arguments), shardings_text(boundary.arguments, main.arguments),
-          shardings_text(boundary.results, main.results), join(axes, ", "), mlir::arguments_text(shards),
-          body, mlir::function_type(main.arguments, main.results)),
-      main.results);
+  const std::string head = fmt::format(
+      "sdy.manual_computation({}) in_shardings=[{}] out_shardings=[{}] manual_axes={{{}}} ({}) ",
+      mlir::names_of(main.arguments), shardings_text(boundary.arguments, main.arguments),
+      shardings_text(boundary.results, main.results), join(axes, ", "), mlir::arguments_text(shards));
+  const std::string tail = " : " + mlir::function_type(main.arguments, main.results);
+  // As a temporary, the body is extended in place and freed at once. It holds all the constants.
+  main.results =
+      builder.add(head + builder.region(shards, write_body, "sdy.return", false) + tail, main.results);
   return {module_text(builder, source, module, boundary, main), builder.device_count(), builder.traffic,
           std::move(notes)};
 }

@@ -85,13 +85,15 @@ std::string module_text(const SpmdBuilder& builder, const mlir::Source& source, 
                   mlir::symbol_text(module.name.empty() ? "program" : module.name),
                   written.without({"sym_name", "mhlo.num_partitions", "mhlo.num_replicas"}).text(counts),
                   mesh_declaration(builder, *boundary.mesh), function_head(source, module, boundary, main));
-  text += builder.text();
-  text += main.results.empty() ? "    return\n"
-                               : fmt::format("    return {} : {}\n", mlir::names_of(main.results),
-                                             mlir::types_of(main.results));
-  text += "  }\n";
-  for (const std::string_view function : source.kept_functions()) text += fmt::format("  {}\n", function);
-  return text + "}\n";
+  std::string tail = main.results.empty() ? "    return\n"
+                                          : fmt::format("    return {} : {}\n", mlir::names_of(main.results),
+                                                        mlir::types_of(main.results));
+  tail += "  }\n";
+  for (const std::string_view function : source.kept_functions()) tail += fmt::format("  {}\n", function);
+  tail += "}\n";
+  text.reserve(text.size() + builder.text().size() + tail.size());
+  text.append(builder.text()).append(tail);
+  return text;
 }
 
 }  // namespace meshard::spmd
