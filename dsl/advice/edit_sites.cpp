@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "dsl/ir/name_stack.hpp"
 #include "dsl/ops/elementwise.hpp"
 #include "dsl/ops/placement.hpp"
 #include "dsl/ops/shape.hpp"
@@ -131,9 +132,8 @@ class LineSites {
 
  private:
   [[nodiscard]] bool is_transposed(OpId id) const {
-    const std::string_view stack = name_stack(module_, module_.operations[id].location);
-    return stack.find("transpose(") != std::string_view::npos &&
-           stack.find("rematted_computation") == std::string_view::npos;
+    const ir::SourceId source = module_.operations[id].location.source;
+    return ir::is_backward(module_, source) && !ir::is_recomputed(module_, source);
   }
 
   void collect(const ir::Region& region) {

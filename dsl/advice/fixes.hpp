@@ -21,7 +21,7 @@ struct FixSearch {
   Plan before, after;      // XLA's, with none of the fixes and with all
   std::vector<Fix> fixes;  // the greatest saving first
   int tried = 0;           // edits
-  int sites_left = 0;      // that move little, and were not tried for lack of time
+  int sites_left = 0;      // that move little, and were not tried within the bound on work
   bool is_explicit = false;
 };
 

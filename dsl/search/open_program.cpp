@@ -206,10 +206,11 @@ OpenProgram open_program(ir::Module module, bool fresh) {
     drop_shardings(program.source);
     ir::Module bare = program.source;
     remove_ignored_constraints(bare);
-    program.ignores_constraints = own && !program.dissolves_manual &&
-                                  std::ranges::any_of(bare.operations, [](const ir::Operation& operation) {
-                                    return ops::has_role(*operation.op, PlacementRole::ShardingConstraint);
-                                  });
+    program.ignores_constraints =
+        own && !program.dissolves_manual &&
+        std::ranges::any_of(program.source.operations, [](const ir::Operation& operation) {
+          return ops::has_role(*operation.op, PlacementRole::ShardingConstraint);
+        });
     program.unsharded = make_plan(std::move(bare));
     program.lowered = program.unsharded.module;
   }

@@ -24,7 +24,6 @@ class ReshardPrices {
   ReshardPrices(const Topology& topology, const MeshPtr& mesh);
 
   [[nodiscard]] int axis_count() const { return static_cast<int>(axes_.size()); }
-  [[nodiscard]] int axis_size(int axis) const { return axes_[axis].size; }
   // Of an array with that sharding, the share that one device holds.
   [[nodiscard]] double share(AxisCodes sharding) const {
     double share = 1;

@@ -75,7 +75,6 @@ class GraphBuilder {
         ops_(list_partition_ops(module_, views_, {})),
         schedule_(schedule_ops(ops_, plan_)),
         reads_(module_.values.size()),
-
         made_by_(module_.values.size()),
         last_read_(module_.values.size()) {
     graph_.values.resize(module_.values.size());

@@ -59,7 +59,7 @@ struct StrategyNode {
   // A product takes the longer of its arithmetic and of reading and writing its arrays.
   DividedTime product;
   std::vector<DividedTime> product_arrays;
-  int region = 0;           // of a product
+  int region = 0;           // the loop that it is in
   int batch_dims = 0;       // of a product: a bit for the code of each factor that all its arrays have
   NodeTensor first_reader;  // of a copy
   // Equal for the nodes that repeated layers make.
