@@ -14,15 +14,14 @@ namespace {
 
 using Targets = std::map<ir::ValueId, const EditSite::Target*>;
 
-void remove_constraints(ir::Module& module, ir::Region& region, const Targets& targets,
-                        Substitution& removed) {
+void remove_from(ir::Module& module, ir::Region& region, Substitution& removed,
+                 const std::function<bool(const ir::Operation&)>& is_removed) {
   std::erase_if(region.ops, [&](ir::OpId id) {
     ir::Operation& operation = module.operations[id];
     removed.apply(operation.operands);
-    for (ir::Region& inner : operation.regions) remove_constraints(module, inner, targets, removed);
-    if (operation.results.empty() || !targets.contains(operation.results[0])) return false;
-    removed.set(operation.results[0], operation.operands[0]);
-    module.values[operation.results[0]].annotation = nullptr;
+    for (ir::Region& inner : operation.regions) remove_from(module, inner, removed, is_removed);
+    if (!is_removed(operation)) return false;
+    if (!operation.results.empty()) removed.set(operation.results[0], operation.operands[0]);
     return true;
   });
   removed.apply(region.results);
@@ -125,12 +124,19 @@ void split_within_shards(ir::Module& module, ir::Region& region, const Targets& 
 
 }  // namespace
 
+void remove_identities(ir::Module& module, const std::function<bool(const ir::Operation&)>& is_removed) {
+  Substitution removed;
+  remove_from(module, module.main, removed, is_removed);
+}
+
 void apply_edit(ir::Module& module, const EditSite& site, const std::optional<Sharding>& sharding) {
   Targets targets;
   for (const EditSite::Target& target : site.targets) targets[target.value] = &target;
   if (!sharding) {
-    Substitution removed;
-    remove_constraints(module, module.main, targets, removed);
+    remove_identities(module, [&](const ir::Operation& operation) {
+      return !operation.results.empty() && targets.contains(operation.results[0]);
+    });
+    for (const EditSite::Target& target : site.targets) module.values[target.value].annotation = nullptr;
     return;
   }
   if (site.kind == EditSite::Kind::Split) {

@@ -4,12 +4,12 @@
 #include <map>
 #include <utility>
 
+#include "dsl/advice/edit.hpp"
 #include "dsl/ops/control_flow.hpp"
 #include "dsl/ops/placement.hpp"
 #include "dsl/partition/planner.hpp"
 #include "dsl/report/names.hpp"
 #include "dsl/support/sorting.hpp"
-#include "dsl/transforms/rewriting.hpp"
 
 namespace meshard::search {
 namespace {
@@ -28,24 +28,8 @@ std::vector<const ops::ManualComputation*> manual_computations(const ir::Module&
   return found;
 }
 
-// The operations that `is_removed` picks have no result, or one that is their operand.
-template <class Predicate>
-void remove_identities(ir::Module& module, ir::Region& region, Substitution& removed,
-                       const Predicate& is_removed) {
-  std::erase_if(region.ops, [&](ir::OpId id) {
-    ir::Operation& operation = module.operations[id];
-    removed.apply(operation.operands);
-    for (ir::Region& inner : operation.regions) remove_identities(module, inner, removed, is_removed);
-    if (!is_removed(operation)) return false;
-    if (!operation.results.empty()) removed.set(operation.results[0], operation.operands[0]);
-    return true;
-  });
-  removed.apply(region.results);
-}
-
 void drop_shardings(ir::Module& module) {
-  Substitution removed;
-  remove_identities(module, module.main, removed, [](const ir::Operation& operation) {
+  remove_identities(module, [](const ir::Operation& operation) {
     if (ops::has_role(*operation.op, PlacementRole::ChangeMode)) {
       Error error(Status::BadInput,
                   "a change of mode gives its operand's shards a meaning, so they cannot be chosen",
@@ -178,8 +162,7 @@ MeshPtr annotated_mesh(const ir::Module& module) {
 }
 
 void remove_ignored_constraints(ir::Module& module) {
-  Substitution removed;
-  remove_identities(module, module.main, removed, [&](const ir::Operation& operation) {
+  remove_identities(module, [&](const ir::Operation& operation) {
     return ops::has_role(*operation.op, PlacementRole::ShardingConstraint) &&
            !module.values[operation.results[0]].annotation;
   });
