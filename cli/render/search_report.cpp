@@ -79,7 +79,8 @@ std::string search_python(const SearchReport& report) {
   }
   std::string text =
       "import fnmatch, jax\nfrom jax.sharding import AxisType, NamedSharding, PartitionSpec as P\n\n";
-  names.back() += names.size() == 1 ? "," : "";
+  if (names.size() == 1) names.back() += ",";
+  if (names.empty()) names.emplace_back();  // so that the tuple is closed
   text += listed_lines("mesh = jax.make_mesh(" + python_tuple(sizes) + ", (", names, "),", 22);
   text +=
       fmt::format("                     axis_types=(AxisType.Auto,) * {})\njax.set_mesh(mesh)\nrules = [\n",

@@ -158,6 +158,14 @@ TEST_CASE("a constraint on JAX's mesh without axes leaves the mesh to choose") {
   CHECK(here.run("meshard plan best.mlir").status == 0);
 }
 
+TEST_CASE("a search on a mesh without axes prints that mesh in Python") {
+  const SearchFolder here;
+  const Outcome page =
+      here.run("meshard search -e 'input a: f32[8, 8]; output b = a @ a' --hardware h100 --mesh '<[]>'");
+  CHECK(page.status == 0);
+  CHECK_THAT(page.out, mentions("mesh = jax.make_mesh((), (),\n"));
+}
+
 TEST_CASE("a manual region is kept, or dissolved by a fresh search") {
   const SearchFolder here;
   here.write("manual.shard",
