@@ -69,8 +69,7 @@ PlanEstimate estimate_plan(const PlannedProgram& planned, Topology topology) {
     result.mesh = std::ranges::max(meshes, {}, &Mesh::size);
   result.time = estimate_time(plan, result.topology, hosts_of(result.topology, meshes_of(plan)));
   result.fits_in_memory = check_memory(result.topology, plan.peak_bytes_per_device, "the plan");
-  if (planned.script.hardware && planned.script.memory)
-    result.fits_in_memory = plan.peak_bytes_per_device <= *planned.script.memory;
+  if (planned.script.memory) result.fits_in_memory = plan.peak_bytes_per_device <= *planned.script.memory;
   for (std::size_t i = 0; i < module.inputs.size(); ++i) {
     const Array& array = plan.arrays[plan.inputs[i]];
     result.inputs.push_back({module.inputs[i].name, array.type, array.layout});

@@ -97,6 +97,15 @@ TEST_CASE("a module's page starts with the verdict, and says what its totals ass
                  mentions("\"limit\""));
 }
 
+TEST_CASE("--memory decides whether a plan fits, on a topology of either version") {
+  const Workspace here;
+  here.write("step.mlir", kLoop);
+  const std::string cluster = GENERATE(as<std::string>{}, "--hardware h100",
+                                       "--topology $SOURCE/examples/topologies/two-workstations.yaml");
+  const testing::Outcome outcome = here.run("meshard plan step.mlir --memory 100 --format json " + cluster);
+  CHECK(nlohmann::json::parse(outcome.out)["fits_in_memory"] == false);
+}
+
 TEST_CASE("a function's transfers belong to the pass that calls it") {
   const Workspace here;
   here.write("step.mlir", R"mlir(module @m {
