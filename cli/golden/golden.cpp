@@ -108,14 +108,17 @@ std::vector<std::string> full_arguments(const Invocation& invocation, const Subj
   const auto gives = [&](std::string_view flag) {
     return std::ranges::any_of(words, [&](const std::string& word) { return word.starts_with(flag); });
   };
+  const bool names_cluster = gives("--hardware") || gives("--topology");
   for (const auto& [flag, value] : subject.options.flags) {
+    if (names_cluster && (flag == "--hardware" || flag == "--topology")) continue;
     // The budgets are for plans, and a log has none.
     if (takes(flag) && !gives(flag) && command->name != "explain")
       words.insert(words.begin() + 1, fmt::format("{}={}", flag, value));
   }
   if (takes("--device-count") && !gives("--device-count") && !(subject.is_module && takes("PROGRAM")))
     words.insert(words.begin() + 1, "--device-count=1");
-  const bool chooses_page = gives("--all") || gives("--brief") || gives("--format") || gives("--dump-after");
+  const bool chooses_page =
+      gives("--all") || gives("--brief") || gives("--format") || gives("--dump-after") || gives("--against");
   if (subject.is_module && !invocation.chosen && !chooses_page) words.insert(words.begin() + 1, "--brief");
   if (takes("PROGRAM") && !gives("-e") && std::ranges::count(words, "-") == 0) {
     const std::string name = subject.file.filename();

@@ -63,6 +63,14 @@ TEST_CASE("test lines choose commands, flags and expected errors") {
   CHECK(here.run("sed -i '$d' error.shard; meshard test error.shard").status == 1);
 }
 
+TEST_CASE("a test's own cluster takes the place of the command line's") {
+  const Workspace here;
+  here.write("a.shard", "# test: --hardware h100\n" + kProgram);
+  REQUIRE(here.run("meshard test . --update").status == 0);
+  CHECK(here.run("meshard test . --topology $SOURCE/examples/topologies/two-workstations.yaml").out ==
+        "1 test: 1 passed\n");
+}
+
 TEST_CASE("the JUnit report keeps names as text") {
   const Workspace here;
   here.write("good.shard", kProgram);

@@ -181,6 +181,13 @@ TEST_CASE("a module's golden file outlasts moved lines, but not a change of the 
   CHECK(here.run("meshard test step.golden").status == 1);
 }
 
+TEST_CASE("a module's test may ask for the comparison with XLA") {
+  const Workspace here;
+  here.write("step.mlir", "// test: --against\n" + kLoop);
+  REQUIRE(here.run("meshard test step.mlir --update").status == 0);
+  CHECK(here.read("step.golden").starts_with("XLA:"));
+}
+
 TEST_CASE("a budget fails a test that exceeds it, and --update does not bless that") {
   const Workspace here;
   here.write("step.mlir", kLoop);
