@@ -1,6 +1,5 @@
 // meshard explain: makes sense of a log, a warning or a dump.
 
-#include <algorithm>
 #include <utility>
 
 #include <fmt/core.h>

@@ -13,7 +13,6 @@
 #include "dsl/support/decode.hpp"
 #include "dsl/support/limits.hpp"
 #include "dsl/support/text_file.hpp"
-#include "dsl/support/wording.hpp"
 
 namespace meshard {
 namespace {

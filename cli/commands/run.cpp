@@ -1,6 +1,5 @@
 // meshard run: plans a program, executes it, and writes and prints its outputs.
 #include <algorithm>
-#include <cstdlib>
 
 #include <fmt/core.h>
 

@@ -1,6 +1,5 @@
 #include "cli/driver/ports.hpp"
 
-#include <algorithm>
 #include <map>
 #include <optional>
 #include <set>

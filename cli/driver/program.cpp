@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <exception>
 #include <iterator>
-#include <limits>
 #include <utility>
 
 #include <fmt/core.h>
@@ -127,9 +126,8 @@ Option partitioner_option() {
 
 std::optional<std::int64_t> size_given(const Arguments& arguments, std::string_view flag) {
   if (!arguments.has(flag)) return std::nullopt;
-  const double bytes =
-      read_quantity(arguments.text(flag), flag, with_prefixes("B", 1, true), "80GiB or 500MB", true);
-  return bytes < 0x1p63 ? static_cast<std::int64_t>(bytes) : std::numeric_limits<std::int64_t>::max();
+  return static_cast<std::int64_t>(
+      read_quantity(arguments.text(flag), flag, with_prefixes("B", 1, true), "80GiB or 500MB", true));
 }
 
 std::vector<Option> program_options() {

@@ -9,7 +9,7 @@
 #include "cli/system/output.hpp"
 #include "dsl/support/quoting.hpp"
 #include "dsl/support/wording.hpp"
-#include "runtime/io/staging.hpp"
+#include "runtime/io/file.hpp"
 
 namespace meshard {
 namespace {

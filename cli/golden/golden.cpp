@@ -17,7 +17,6 @@
 #include "cli/system/child.hpp"
 #include "dsl/frontend/stablehlo/import.hpp"
 #include "dsl/support/decode.hpp"
-#include "dsl/support/quoting.hpp"
 #include "dsl/support/text.hpp"
 #include "dsl/support/text_file.hpp"
 #include "dsl/support/typeset.hpp"

@@ -134,10 +134,10 @@ void print_changes_tsv(const std::vector<DumpComparison>& comparisons) {
       }
     }
     if (comparison.is_timed) {
-      note(fmt::format("{} takes about {} before, {} after", printable(comparison.name),
+      note(fmt::format("{} takes about {} before, {} after", comparison.name,
                        seconds_text(comparison.seconds_before), seconds_text(comparison.seconds_after)));
     }
-    for (const std::string& line : comparison.notes) note(printable(comparison.name + ", " + line));
+    for (const std::string& line : comparison.notes) note(comparison.name + ", " + line);
   }
   print(table_text(table, Format::Tsv));
 }

@@ -381,7 +381,7 @@ void print_explanation(const Explanation& explanation, Format format, bool all) 
     print(tsv_text(explanation));
     for (const ModuleTables& module : explanation.modules) {
       for (const std::string& line : module.notes)
-        note(printable(module.name.empty() ? line : module.name + ": " + line));
+        note(module.name.empty() ? line : module.name + ": " + line);
     }
     return;
   }

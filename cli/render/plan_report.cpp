@@ -1,7 +1,6 @@
 // The forms of a plan that programs read. plan_page.cpp has the one for people.
 #include "cli/render/plan_report.hpp"
 
-#include <algorithm>
 #include <map>
 #include <tuple>
 

@@ -1,6 +1,5 @@
 #include "cli/render/reshard_report.hpp"
 
-#include <algorithm>
 #include <array>
 
 #include <fmt/core.h>

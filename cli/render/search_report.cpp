@@ -1,7 +1,6 @@
 #include "cli/render/search_report.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include <fmt/core.h>
 
