@@ -191,12 +191,15 @@ std::string bytes_line(const Finding& finding) {
   return fmt::format("{}, {:.1f} times the minimum of {}", text, ratio, bytes_text(*finding.lower_bound));
 }
 
+std::string seen_heading(std::string_view what, const Occurrences& seen) {
+  return fmt::format("{}, {} line {}\n", what, seen.count == 1 ? "at" : counted(seen.count, "time") + " from",
+                     seen.first_line);
+}
+
 std::string finding_text(const Finding& finding, bool mesh_was_given) {
   constexpr std::size_t kHloWidth = 100;
   const SeenWarning& seen = finding.seen;
-  std::string text =
-      fmt::format("Involuntary full rematerialization, {} line {}\n",
-                  seen.count == 1 ? "at" : counted(seen.count, "time") + " from", seen.first_line);
+  std::string text = seen_heading("Involuntary full rematerialization", seen);
   if (!seen.op_name.empty()) text += finding_field("op_name", seen.op_name);
   if (!seen.names.empty()) text += finding_field("value", names_text(seen));
   if (finding.type) {
@@ -225,10 +228,7 @@ std::string finding_text(const Finding& finding, bool mesh_was_given) {
 }
 
 std::string indivisible_text(const Indivisible& error) {
-  const SeenError& seen = error.seen;
-  const std::string heading =
-      fmt::format("An array that its sharding does not divide, {} line {}\n",
-                  seen.count == 1 ? "at" : counted(seen.count, "time") + " from", seen.first_line);
+  const std::string heading = seen_heading("An array that its sharding does not divide", error.seen);
   if (!error.reading) return heading + finding_field("unread", error.problem);
   return heading + finding_field("shape", "[" + join(error.shape, ",") + "]") +
          finding_field("mesh", mesh_text(*error.reading->layout.mesh)) +

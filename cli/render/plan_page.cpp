@@ -53,10 +53,6 @@ class Rows {
   std::map<Cells, std::size_t> positions_;
 };
 
-std::string name_and_times(const Row& row) {
-  return row.times == 1 ? row.name : fmt::format("{} x{}", row.name, row.times);
-}
-
 class PlanPage {
  public:
   explicit PlanPage(const PlannedProgram& planned)
@@ -103,7 +99,8 @@ class PlanPage {
     }
     Table table{{"line", "value", "type", "sharding", "per device"}, "rlllr"};
     for (const Row& row : rows.list())
-      table.rows.push_back({row.cells[0], name_and_times(row), row.cells[1], row.cells[2], row.cells[3]});
+      table.rows.push_back(
+          {row.cells[0], times_text(row.name, row.times), row.cells[1], row.cells[2], row.cells[3]});
     return table.rows.empty()
                ? ""
                : "\nShardings, as JAX would propagate them\n" + table_text(table, Format::Text, 2);
@@ -124,8 +121,8 @@ class PlanPage {
     if (rows.list().empty()) return "\nNo transfers: every device has all that it needs\n";
     Table table{{"line", "value", "collective", "axes", "per device", "in all", "share"}, "rlllrrr"};
     for (const Row& row : rows.list()) {
-      table.rows.push_back({row.cells[0], name_and_times(row), row.cells[1], row.cells[2], row.cells[3],
-                            bytes_text(row.bytes), share_text(row.bytes, plan_.bytes_moved)});
+      table.rows.push_back({row.cells[0], times_text(row.name, row.times), row.cells[1], row.cells[2],
+                            row.cells[3], bytes_text(row.bytes), share_text(row.bytes, plan_.bytes_moved)});
     }
     // Each reason goes on a line of its own, under the name of the value.
     const std::string aligned = table_text(table, Format::Text, 2);
@@ -186,7 +183,8 @@ class PlanPage {
     }
     Table table{{"value", "type", "held as", "together"}, "lllr"};
     for (const Row& row : rows)
-      table.rows.push_back({name_and_times(row), row.cells[0], row.cells[1], bytes_text(row.bytes)});
+      table.rows.push_back(
+          {times_text(row.name, row.times), row.cells[0], row.cells[1], bytes_text(row.bytes)});
     const Step& peak = plan_.steps[plan_.peak_step];
     const std::string label = peak.results.empty() ? "line " : labels_[plan_.arrays[peak.result()].value];
     return fmt::format("\nLive on a device at the peak, on line {}{}\n{}", peak.location.line,
@@ -237,6 +235,10 @@ std::string share_text(std::int64_t part, std::int64_t whole) {
   const double percent =
       100 * static_cast<double>(part) / static_cast<double>(std::max<std::int64_t>(whole, 1));
   return part > 0 && percent < 1 ? "<1%" : fmt::format("{:.0f}%", percent);
+}
+
+std::string times_text(const std::string& name, std::int64_t count) {
+  return count == 1 ? name : fmt::format("{} x{}", name, count);
 }
 
 std::string plan_text(const PlannedProgram& planned) { return PlanPage(planned).text(); }

@@ -20,6 +20,8 @@ std::string_view whose_plan(Partitioner partitioner);
 std::string flops_text(double flops);
 // "12%", "<1%"
 std::string share_text(std::int64_t part, std::int64_t whole);
+// "w" for one, "w x4" for four
+std::string times_text(const std::string& name, std::int64_t count);
 
 // Of a program in the language. summary_page.hpp has that of a module.
 std::string plan_text(const PlannedProgram& planned);

@@ -243,14 +243,15 @@ std::string usage_text(const SearchReport& report) {
   return text.empty() ? "" : "\n" + wrapped("", text, 0);
 }
 
+void emit_axis_sizes(Emitter& out, const Mesh& mesh) {
+  out.begin_object(true);
+  for (const MeshAxis& axis : mesh.axes) out.key(axis.name).integer(axis.size);
+  out.end();
+}
+
 void emit_figures(Emitter& out, const PlanFigures& figures) {
-  out.key("mesh").begin_object(true);
-  for (const MeshAxis& axis : figures.mesh->axes) out.key(axis.name).integer(axis.size);
-  out.end()
-      .key("estimated_seconds")
-      .real(figures.seconds)
-      .key("exposed_seconds")
-      .real(exposed_seconds(figures));
+  emit_axis_sizes(out.key("mesh"), *figures.mesh);
+  out.key("estimated_seconds").real(figures.seconds).key("exposed_seconds").real(exposed_seconds(figures));
   out.key("peak_bytes_per_device").integer(figures.peak_bytes).key("fits_in_memory").boolean(figures.fits);
   out.key("bound_by").string(figures.bound);
 }
@@ -310,9 +311,8 @@ std::string search_text(const SearchReport& report) {
 
 void emit_search_keys(Emitter& out, const SearchReport& report) {
   const search::SearchResult& result = report.result;
-  out.key("mesh").begin_object(true);
-  for (const MeshAxis& axis : result.best.timed.figures.mesh->axes) out.key(axis.name).integer(axis.size);
-  out.end().key("lower_bound_seconds").real(result.lower_bound_seconds);
+  emit_axis_sizes(out.key("mesh"), *result.best.timed.figures.mesh);
+  out.key("lower_bound_seconds").real(result.lower_bound_seconds);
   out.key("meshes").integer(result.meshes).key("meshes_searched").integer(result.meshes_searched);
   out.key("ran_out_of_time").boolean(result.ran_out_of_time).key("alternatives").begin_array();
   for (const PlanFigures& other : result.alternatives) {

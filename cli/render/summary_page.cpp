@@ -68,10 +68,6 @@ std::string short_layout(const Layout& layout) {
   return layout.is_spec() ? replaced(text, ", ", ",") : text;
 }
 
-std::string times_text(std::string name, std::int64_t count) {
-  return count == 1 ? std::move(name) : fmt::format("{} x{}", name, count);
-}
-
 class SummaryPage {
  public:
   SummaryPage(const PlannedProgram& planned, const std::optional<PlanEstimate>& estimate, Detail detail)
