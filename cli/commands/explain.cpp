@@ -4,11 +4,11 @@
 
 #include <fmt/core.h>
 
+#include "cli/driver/cluster.hpp"
 #include "cli/driver/dumps.hpp"
 #include "cli/driver/program.hpp"
 #include "cli/render/dump_comparison.hpp"
 #include "cli/render/explain_report.hpp"
-#include "cli/render/topology_report.hpp"
 #include "cli/system/diagnostic.hpp"
 #include "dsl/sharding/notation/notation.hpp"
 #include "dsl/support/decode.hpp"

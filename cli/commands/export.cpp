@@ -4,10 +4,10 @@
 
 #include <fmt/core.h>
 
+#include "cli/driver/cluster.hpp"
 #include "cli/driver/program.hpp"
 #include "cli/render/emitter.hpp"
 #include "cli/render/shows.hpp"
-#include "cli/render/topology_report.hpp"
 #include "cli/system/output.hpp"
 #include "dsl/export/spmd/module.hpp"
 #include "dsl/support/wording.hpp"

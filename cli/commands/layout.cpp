@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "cli/command.hpp"
+#include "cli/driver/cluster.hpp"
 #include "cli/render/grid.hpp"
 #include "cli/render/layout_comparison.hpp"
 #include "cli/render/layout_report.hpp"

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "cli/driver/cluster.hpp"
 #include "cli/driver/dumps.hpp"
 #include "cli/render/advice_report.hpp"
 #include "cli/render/plan_estimate.hpp"

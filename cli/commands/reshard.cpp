@@ -5,6 +5,7 @@
 
 #include "cli/render/layout_report.hpp"
 #include "cli/render/reshard_report.hpp"
+#include "cli/render/topology_report.hpp"
 #include "dsl/reshard/lower_bound.hpp"
 #include "dsl/sharding/notation/hlo_sharding.hpp"
 #include "dsl/sharding/notation/notation.hpp"

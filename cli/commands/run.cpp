@@ -3,12 +3,12 @@
 
 #include <fmt/core.h>
 
+#include "cli/driver/cluster.hpp"
 #include "cli/driver/job.hpp"
 #include "cli/driver/output_safety.hpp"
 #include "cli/driver/ports.hpp"
 #include "cli/render/run_report.hpp"
 #include "cli/render/shows.hpp"
-#include "cli/render/topology_report.hpp"
 #include "cli/system/diagnostic.hpp"
 #include "cli/system/paths.hpp"
 #include "dsl/sharding/processes.hpp"

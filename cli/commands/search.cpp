@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "cli/driver/cluster.hpp"
 #include "cli/render/plan_estimate.hpp"
 #include "cli/render/plan_report.hpp"
 #include "cli/render/plan_verdict.hpp"

@@ -7,11 +7,11 @@
 #include <fmt/core.h>
 
 #include "cli/command.hpp"
+#include "cli/driver/cluster.hpp"
 #include "cli/driver/program.hpp"
 #include "cli/golden/discovery.hpp"
 #include "cli/golden/golden.hpp"
 #include "cli/render/emitter.hpp"
-#include "cli/render/topology_report.hpp"
 #include "cli/system/output.hpp"
 #include "cli/system/terminal.hpp"
 #include "dsl/support/decode.hpp"

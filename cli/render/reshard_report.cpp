@@ -7,6 +7,7 @@
 #include "cli/render/advice_report.hpp"
 #include "cli/render/grid.hpp"
 #include "cli/render/layout_report.hpp"
+#include "cli/render/topology_report.hpp"
 #include "dsl/cost/plan_time.hpp"
 #include "dsl/sharding/notation/notation.hpp"
 #include "dsl/support/decode.hpp"

@@ -4,8 +4,9 @@
 #include <optional>
 #include <vector>
 
+#include "cli/driver/cluster.hpp"
 #include "cli/driver/reshard_trial.hpp"
-#include "cli/render/topology_report.hpp"
+#include "cli/system/output.hpp"
 #include "dsl/explain/advice.hpp"
 #include "dsl/reshard/transfer.hpp"
 

@@ -1,30 +1,14 @@
-// --topology and --hardware, as the commands that take them read and report them.
+// A cluster in reports: its name, its links, its memory, and what each host must load.
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
-#include "cli/command.hpp"
 #include "cli/render/emitter.hpp"
 #include "dsl/cost/topology.hpp"
 
 namespace meshard {
-
-Option topology_option();
-Option hardware_option();
-
-// From either option.
-std::optional<Topology> topology_given(const Arguments& arguments);
-
-// A topology with some meshes placed on it.
-struct Cluster {
-  Topology topology;
-  std::vector<int> hosts;  // by device id
-};
-std::optional<Cluster> cluster_of(const Arguments& arguments, std::span<const MeshPtr> meshes);
 
 // "h100 (32 hosts of 8 devices)"
 std::string topology_text(const Topology& topology);
