@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "cli/driver/program.hpp"
+#include "cli/repl/relocation.hpp"
 #include "cli/system/output.hpp"
 #include "cli/system/paths.hpp"
 #include "dsl/frontend/stablehlo/import.hpp"

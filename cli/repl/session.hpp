@@ -79,7 +79,4 @@ class Session {
   std::map<std::string, FileVersion> acknowledged_;  // by resolved path
 };
 
-// The program with the relative paths in its load() calls rewritten, for a move from one folder to another.
-std::string relocated(const std::string& program, const std::string& from, const std::string& to);
-
 }  // namespace meshard
