@@ -39,13 +39,14 @@ struct Script {
   [[nodiscard]] std::optional<std::int64_t> memory_limit() const { return memory ? memory : device_memory; }
 };
 
-// From -D, --device-count and --processes, with the hooks that find devices and look into stored arrays.
+// From -D, --input, --device-count and --processes, with the hooks that find devices and look into stored
+// arrays.
 ProgramOptions read_program_options(const Arguments& arguments);
 
 // Reads PROGRAM or -e. Paths in a file's load() calls are relative to that file.
 Script read_script(const Arguments& arguments);
 
-// Has the script planned for that cluster.
+// Sets the script's `device_memory` and, from a topology of version 2, its `hardware`.
 void plan_for(const Topology& topology, Script& script);
 
 // As the front end leaves it.

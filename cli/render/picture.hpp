@@ -9,7 +9,7 @@
 
 namespace meshard {
 
-// Indices of one dimension that no chunk's edge parts; or a gap, where bands are left out.
+// A run of indices of one dimension with no chunk's edge inside it; or a gap, where bands are left out.
 struct Band {
   std::int64_t start = 0;
   std::int64_t stop = 0;

@@ -13,7 +13,7 @@ namespace meshard {
 // Without the numbers of calls and of members of families: "layer[*].q".
 std::string without_indices(std::string_view text);
 
-// And how to get the other.
+// Says which partitioner made the plan, and how to get the other one's.
 std::string_view whose_plan(Partitioner partitioner);
 
 // "136 kflop"

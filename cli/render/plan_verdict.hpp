@@ -23,7 +23,8 @@ std::string plan_title(const Plan& plan);
 std::vector<VerdictLine> plan_verdict(const PlannedProgram& planned,
                                       const std::optional<PlanEstimate>& estimate, bool brief);
 
-// "memory_at_peak" and, where the plan does not fit, "changes_to_fit". Into an object that is already open.
+// "memory_at_peak", and "changes_to_fit", which is empty if the plan fits. Into an object that is already
+// open.
 void emit_memory_keys(Emitter& out, const PlannedProgram& planned);
 
 }  // namespace meshard

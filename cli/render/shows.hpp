@@ -23,7 +23,7 @@ struct AssertionResults {
 // The budgets count among them. Without `read`, those on elements are passed over.
 AssertionResults evaluate_assertions(const PlannedProgram& planned, const ProbeReader& read = {});
 
-// Noted where they were, and none of the others failed. `meshard test` looks for it.
+// Noted if assertions on elements were passed over and no other failed. `meshard test` looks for it.
 constexpr std::string_view kNeedsRunNote = "assertions on elements are checked only by 'meshard run'";
 
 // Prints the failures on standard error, and returns CheckFailed if there are any.

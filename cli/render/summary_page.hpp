@@ -1,4 +1,5 @@
-// The page that `meshard plan` prints for a module: the verdict, the arguments, the transfers and the peak.
+// The page that `meshard plan` prints for a module, on a topology of version 2 or with --brief: the verdict,
+// the arguments, the transfers and the peak.
 #pragma once
 
 #include <cstdint>

@@ -21,7 +21,7 @@ std::string message_label(std::string_view word, Tint tint);
 
 // Returns 0 or the errno of the failure.
 int write_all(int descriptor, std::string_view text);
-// To standard error, below anything but the status line.
+// To standard error, after erasing the status line.
 void write_message(std::string_view text);
 
 // A last line on standard error that the next output, or Ctrl-C, erases.
