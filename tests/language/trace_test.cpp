@@ -246,6 +246,8 @@ TEST_CASE("Python's statements and methods have Python's values") {
        "(5).bit_length()",
        "(1, 2, 0, (1, 2), True, 3)"},
       {"fs = [lambda: i for i in range(3)]; [f() for f in fs]", "[2, 2, 2]"},
+      {"f, g = lambda x: 1, lambda x: 2; {f: 'f', g: 'g'}[f], len({f, g, f, partial(f), partial(g)})",
+       "('f', 4)"},
       {"n = 0\ndef f():\n  global n\n  n += 2\nf(); f()\nn", "4"},
       {"if 0: x = 1\nelif 0: x = 2\nelse:\n  if 1: x = 3\n  else: x = 4\nx", "3"},
       {"x = 0\nif 0:\n  if 1: x = 1\nelse: x += 2\nx", "2"},

@@ -237,7 +237,9 @@ std::string key_text(const Value& key) {
   if (const auto* text = key.get<std::string>()) return fmt::format("{}'{}", text->size(), *text);
   if (const auto* x = key.get<Tensor>()) return fmt::format("%{}", x->id.index());
   if (const auto* local = key.get<PerProcess>()) return key_text(local->stacked);
-  if (const auto* query = key.get<Query>()) return fmt::format("{}", static_cast<const void*>(query));
+  if (const void* query = key.get<Query>()) return fmt::format("{}", query);
+  if (const void* function = key.get<Function>()) return fmt::format("{}", function);
+  if (const void* closure = key.get<Closure>()) return fmt::format("{}", closure);
   const auto* sequence = key.get<Sequence>();
   if (sequence == nullptr) return value_text(key);
   std::string text = fmt::format("({}:", static_cast<int>(sequence->kind));
