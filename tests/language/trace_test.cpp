@@ -246,6 +246,7 @@ TEST_CASE("Python's statements and methods have Python's values") {
        "(5).bit_length()",
        "(1, 2, 0, (1, 2), True, 3)"},
       {"fs = [lambda: i for i in range(3)]; [f() for f in fs]", "[2, 2, 2]"},
+      {"i = [0, 1]; c = [0, 0]; c[i.pop()] += 5; c, i", "([0, 5], [0])"},
       {"f, g = lambda x: 1, lambda x: 2; {f: 'f', g: 'g'}[f], len({f, g, f, partial(f), partial(g)})",
        "('f', 4)"},
       {"n = 0\ndef f():\n  global n\n  n += 2\nf(); f()\nn", "4"},

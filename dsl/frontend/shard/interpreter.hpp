@@ -85,6 +85,7 @@ class Interpreter final : private Caller {
   Flow execute(const Syntax& statement);
   Flow execute_expression(const Syntax& statement);
   void execute_assignment(const Syntax& statement);
+  void execute_augmented_assignment(const Syntax& statement);
   Flow execute_if(const Syntax& statement);
   Flow execute_turn(const Syntax& block, Frame frame);
   Flow execute_loop(const Syntax& loop);

@@ -20,6 +20,10 @@ bool has_only_type_hints(std::string_view path) {
          path == "__future__";
 }
 
+bool is_subscription(const syntax::Node& target) {
+  return target.kind == Kind::Postfix && target.children.back().kind == Kind::Subscript;
+}
+
 }  // namespace
 
 Interpreter::Flow Interpreter::execute_block(const Syntax& block) {
@@ -109,14 +113,31 @@ Interpreter::Flow Interpreter::execute_expression(const Syntax& statement) {
 
 void Interpreter::execute_assignment(const Syntax& statement) {
   if (statement[1].kind == Kind::Operator) {
-    const Value old = evaluate(statement[0]);
-    const Value change = evaluate(statement[2]);
-    focus(statement);
-    assign(statement[0], operate(builder_, statement[1].op, old, change));
+    execute_augmented_assignment(statement);
     return;
   }
   const Value value = evaluate(statement.children.back());
   for (std::size_t i = 0; i + 1 < statement.children.size(); ++i) assign(statement[i], value);
+}
+
+// In container[index] += operand, the container and the index are evaluated once.
+void Interpreter::execute_augmented_assignment(const Syntax& statement) {
+  const Syntax& target = statement[0];
+  const auto updated = [&](const Value& old) {
+    const Value operand = evaluate(statement[2]);
+    focus(statement);
+    return operate(builder_, statement[1].op, old, operand);
+  };
+  if (!is_subscription(target)) {
+    assign(target, updated(evaluate(target)));
+    return;
+  }
+  const Value container = evaluate_postfix(target, target.children.size() - 1);
+  const Value index = evaluate(target.children.back()[0]);
+  focus(target);
+  const Value item = updated(subscript(builder_, container, index));
+  focus(target);
+  change_item(builder_, container, index, item);
 }
 
 // Binds an item of a list or a dict, or with no `item` deletes it, or a name.
@@ -129,7 +150,7 @@ void Interpreter::change(const Syntax& target, const std::optional<Value>& item)
     scope_->positions.erase(found);
     return;
   }
-  if (target.kind != Kind::Postfix || target.children.back().kind != Kind::Subscript)
+  if (!is_subscription(target))
     bad_input("only a name, or an item of a list or a dict, can be bound or deleted", "write owner[key]");
   const Value container = evaluate_postfix(target, target.children.size() - 1);
   const Value index = evaluate(target.children.back()[0]);

@@ -94,7 +94,7 @@ enum class Kind : std::uint8_t {
   Return,     // [value]
   Show,       // expression
   Assert,     // condition, [message]
-  Assign,     // targets, then the value; or name, Operator, value
+  Assign,     // targets, then the value; or target, Operator, value
 };
 
 struct Node {
