@@ -87,6 +87,8 @@ TEST_CASE("compile-time expressions have Python's values") {
       {"def first(xs) { for x in xs { return x } }; first([7, 8]), first([])", "(7, None)"},
       {"x = 1; def f() { x = 2; return x }; f(), x", "(2, 1)"},
       {"mesh m(x=2, y=3); m.shape['y'], m.size, m.axis_names", "(3, 6, ('x', 'y'))"},
+      {"input a: s32[2, 3]; nanmax(a), nanmin(a, axis=0), diff(a, n=0, prepend=1)",
+       "(s32[], s32[3], s32[2,3])"},
       {"input a: bfloat16[2, 3]; a.shape, a.ndim, a.dtype, len(a), a.nbytes", "((2, 3), 2, bf16, 2, 12)"},
       {"output = 1; input = 2; mesh, spec = 3, 4; show = 5; const = show; output + input + mesh + spec + "
        "const",
