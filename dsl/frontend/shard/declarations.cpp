@@ -261,7 +261,7 @@ void Interpreter::declare_input(const Syntax& statement) {
   }
   scope_ = scope->enclosing;
   leave(std::move(scope));
-  assign(statement[0], make_sequence(Sequence::Kind::List, std::move(members)));
+  assign(statement[0], list_of(std::move(members)));
 }
 
 // The sharding is that of every array in the value, or a tree of shardings for its members.

@@ -37,15 +37,15 @@ std::string_view through(const syntax::Node& first, const syntax::Node& last) {
   return {first.text.begin(), last.text.end()};
 }
 
-bool is_pair(const syntax::Node& item) {
+bool is_dict_item(const syntax::Node& item) {
   return item.kind == Kind::DoubleStar ||
          (item.kind == Kind::Comprehension ? item[0] : item).kind == Kind::Pair;
 }
 
 Value set_or_dict(Builder& builder, const syntax::Node& braces, Values items) {
   builder.spend(bulk_around(items).size);
-  if (std::ranges::all_of(braces.children, is_pair)) return make_dict(std::move(items));
-  if (std::ranges::any_of(braces.children, is_pair)) {
+  if (std::ranges::all_of(braces.children, is_dict_item)) return make_dict(std::move(items));
+  if (std::ranges::any_of(braces.children, is_dict_item)) {
     bad_input("some items in these braces have a key, and some have none",
               "put a device's chunks in a list: {0: [s_[0:2], s_[4:6]]}");
   }
@@ -165,7 +165,7 @@ Value Interpreter::evaluate_sequence(const Syntax& sequence) {
   Values items;
   if (sequence.kind == Kind::Comprehension) {
     comprehend(sequence, 1, items);
-    return make_sequence(Sequence::Kind::List, std::move(items));
+    return list_of(std::move(items));
   }
   items.reserve(sequence.children.size());
   const bool spreads = sequence.kind == Kind::List || sequence.kind == Kind::Braces;

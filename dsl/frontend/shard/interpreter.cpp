@@ -202,7 +202,7 @@ void Interpreter::unpack(const Syntax& target, const Value& value) {
   auto next = items.begin();
   for (const Syntax& part : target.children) {
     if (part.kind == Kind::Star) {
-      assign(part[0], make_sequence(Sequence::Kind::List, Values(next, next + spare)));
+      assign(part[0], list_of(Values(next, next + spare)));
       next += spare;
     } else {
       assign(part, *next++);

@@ -190,7 +190,7 @@ Value attribute(Builder& builder, const Value& owner, std::string_view name) {
   }
   if (const Values* pairs = items_if(owner, Sequence::Kind::Dict)) {
     builder.spend(std::ssize(*pairs));
-    return look_up(*pairs, share(std::string(name)));
+    return look_up(*pairs, text_value(name));
   }
   if (const auto* function = owner.get<const Builtin*>()) {
     if ((*function)->name == "P" && name == "UNCONSTRAINED") return Marker::Unconstrained;

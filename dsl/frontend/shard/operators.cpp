@@ -119,10 +119,8 @@ Value number_arithmetic(Operator op, const Value& left, const Value& right) {
   return dtype ? typed(result, *dtype) : result;
 }
 
-bool equal(const Value& left, const Value& right);
-
 bool has_item(const Values& items, const Value& item) {
-  return std::ranges::any_of(items, [&](const Value& other) { return equal(other, item); });
+  return std::ranges::any_of(items, [&](const Value& other) { return equals(other, item); });
 }
 
 // The items of a set or a dict, in an order that does not depend on how they were written.
@@ -142,7 +140,7 @@ std::optional<bool> same_entries(const Spec* a, const Spec* b) {
   Values right = *items_if(*b->entries);
   left.resize(std::max(left.size(), right.size()));
   right.resize(left.size());
-  return (!a->mesh || !b->mesh || same_mesh(*a->mesh, *b->mesh)) && std::ranges::equal(left, right, equal);
+  return (!a->mesh || !b->mesh || same_mesh(*a->mesh, *b->mesh)) && std::ranges::equal(left, right, equals);
 }
 
 template <typename... Kinds>
@@ -151,35 +149,11 @@ bool equal_as_any(const Value& left, const Value& right) {
                   *left.get<Kinds>() == *right.get<Kinds>()));
 }
 
-bool equal(const Value& left, const Value& right) {
-  if (const std::optional<bool> same = same_entries(left.get<Spec>(), right.get<Spec>())) return *same;
-  if (left.get<Spec>() != nullptr || right.get<Spec>() != nullptr) return same_sharding(left, right);
-  if (left.is_integer() && right.is_integer()) return as_integer(left, "") == as_integer(right, "");
-  if (left.is_number() && right.is_number()) return as_real(left, "") == as_real(right, "");
-  const auto* a = left.get<Sequence>();
-  const auto* b = right.get<Sequence>();
-  if (a != nullptr && b != nullptr) {
-    const bool unordered =
-        a->kind == b->kind && (a->kind == Sequence::Kind::Set || a->kind == Sequence::Kind::Dict);
-    if (!unordered) return std::ranges::equal(a->items, b->items, equal);
-    return std::ranges::equal(sorted_by_key(*a), sorted_by_key(*b), equal);
-  }
-  if (left.get<Tensor>() != nullptr && right.get<Tensor>() != nullptr) {
-    return left.get<Tensor>()->id == right.get<Tensor>()->id;
-  }
-  if (left.get<Mesh>() != nullptr && right.get<Mesh>() != nullptr) {
-    return same_mesh(*left.get<Mesh>(), *right.get<Mesh>());
-  }
-  if (left.get<Function>() != nullptr) return left.get<Function>() == right.get<Function>();
-  if (left.get<Closure>() != nullptr) return left.get<Closure>() == right.get<Closure>();
-  return equal_as_any<Marker, DType, Mode, std::string, const Builtin*>(left, right);
-}
-
 std::partial_ordering order_between(Operator op, const Value& left, const Value& right) {
   if (left.get<std::string>() != nullptr && right.get<std::string>() != nullptr)
     return *left.get<std::string>() <=> *right.get<std::string>();
   if (items_if(left) != nullptr && items_if(right) != nullptr) {
-    const auto [a, b] = std::ranges::mismatch(*items_if(left), *items_if(right), equal);
+    const auto [a, b] = std::ranges::mismatch(*items_if(left), *items_if(right), equals);
     if (a != items_if(left)->end() && b != items_if(right)->end()) return order_between(op, *a, *b);
     return items_if(left)->size() <=> items_if(right)->size();
   }
@@ -209,8 +183,8 @@ Value combined(Operator op, const Value& left, const Value& right) {
 }
 
 bool compare(Operator op, const Value& left, const Value& right) {
-  if (op == Operator::Equal || op == Operator::Is) return equal(left, right);
-  if (op == Operator::NotEqual || op == Operator::IsNot) return !equal(left, right);
+  if (op == Operator::Equal || op == Operator::Is) return equals(left, right);
+  if (op == Operator::NotEqual || op == Operator::IsNot) return !equals(left, right);
   if (op == Operator::In || op == Operator::NotIn) {
     if (const auto* text = right.get<std::string>())
       return (text->find(as_string(left, "what is looked for")) != std::string::npos) == (op == Operator::In);
@@ -334,7 +308,29 @@ Value operate(Builder& builder, Operator op, const Value& operand) {
   return operate(builder, Operator::Multiply, operand, op == Operator::Add ? 1 : -1);
 }
 
-bool equals(const Value& left, const Value& right) { return equal(left, right); }
+bool equals(const Value& left, const Value& right) {
+  if (const std::optional<bool> same = same_entries(left.get<Spec>(), right.get<Spec>())) return *same;
+  if (left.get<Spec>() != nullptr || right.get<Spec>() != nullptr) return same_sharding(left, right);
+  if (left.is_integer() && right.is_integer()) return as_integer(left, "") == as_integer(right, "");
+  if (left.is_number() && right.is_number()) return as_real(left, "") == as_real(right, "");
+  const auto* a = left.get<Sequence>();
+  const auto* b = right.get<Sequence>();
+  if (a != nullptr && b != nullptr) {
+    const bool unordered =
+        a->kind == b->kind && (a->kind == Sequence::Kind::Set || a->kind == Sequence::Kind::Dict);
+    if (!unordered) return std::ranges::equal(a->items, b->items, equals);
+    return std::ranges::equal(sorted_by_key(*a), sorted_by_key(*b), equals);
+  }
+  if (left.get<Tensor>() != nullptr && right.get<Tensor>() != nullptr) {
+    return left.get<Tensor>()->id == right.get<Tensor>()->id;
+  }
+  if (left.get<Mesh>() != nullptr && right.get<Mesh>() != nullptr) {
+    return same_mesh(*left.get<Mesh>(), *right.get<Mesh>());
+  }
+  if (left.get<Function>() != nullptr) return left.get<Function>() == right.get<Function>();
+  if (left.get<Closure>() != nullptr) return left.get<Closure>() == right.get<Closure>();
+  return equal_as_any<Marker, DType, Mode, std::string, const Builtin*>(left, right);
+}
 
 bool is_array(const Value& value) {
   return value.get<Tensor>() != nullptr || value.get<PerProcess>() != nullptr ||

@@ -284,6 +284,8 @@ const Values* items_if(const Value& value) {
   return sequence != nullptr && sequence->kind <= Sequence::Kind::List ? &sequence->items : nullptr;
 }
 
+bool is_pair(const Value& value) { return items_if(value) != nullptr && items_if(value)->size() == 2; }
+
 Value answered(const Value& value, const Facts& facts) {
   if (const auto* query = value.get<Query>()) return query->answer(facts);
   const auto* sequence = value.get<Sequence>();

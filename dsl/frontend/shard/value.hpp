@@ -155,6 +155,8 @@ Value tuple_of(const Shape& numbers);
 // Null unless the value is a sequence of that kind, or a tuple or a list.
 const Values* items_if(const Value& value, Sequence::Kind kind);
 const Values* items_if(const Value& value);
+// A tuple or a list of two items.
+bool is_pair(const Value& value);
 
 // A sharding in any notation, not yet tied to a shape.
 struct Spec {

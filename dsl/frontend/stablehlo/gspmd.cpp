@@ -84,12 +84,10 @@ class ManualRaiser {
   ManualRaiser(ir::Module& module, ir::Region& region) : module_(module), region_(region) {}
 
   void raise_all() {
+    count_uses(region_);
     for (const ir::OpId id : region_.ops) {
-      for (const ir::ValueId operand : module_.operations[id].operands) ++uses_[operand];
-      for (const ir::Region& inner : module_.operations[id].regions) count_uses(inner);
       if (boundary(id) != nullptr) exits_[module_.operations[id].operands[0]] = id;
     }
-    for (const ir::ValueId result : region_.results) ++uses_[result];
     own_.insert(region_.ops.begin(), region_.ops.end());
 
     for (ir::OpId& id : region_.ops) {

@@ -48,7 +48,7 @@ constexpr auto kParameterAliases = std::to_array<std::pair<std::string_view, std
 
 // A default is a number, a string or a built-in name.
 Value default_value(std::string_view text) {
-  if (text.starts_with('"')) return share(std::string(text.substr(1, text.size() - 2)));
+  if (text.starts_with('"')) return text_value(text.substr(1, text.size() - 2));
   if (const Value* named = find_builtin(text)) return *named;
   if (text.find_first_of("e.") != std::string_view::npos) return std::stod(std::string(text));
   return std::int64_t{std::stoll(std::string(text))};

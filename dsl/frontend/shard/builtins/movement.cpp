@@ -128,8 +128,7 @@ Value tile(const Call& call) {
 }
 
 Value repeat(const Call& call) {
-  if (!call[1].is_integer() && !call[1].is_number())
-    return call_named(call.builder, "_full_repeat", call.arguments);
+  if (!call[1].is_number()) return call_named(call.builder, "_full_repeat", call.arguments);
   const auto [x, dim] = along(call, call[2]);
   const std::int64_t times = as_integer(call[1], "repeats");
   require_counts({times}, "repeats");
@@ -192,7 +191,7 @@ Value split(const Call& call) {
     parts.emplace_back(call.builder.slice(x, dim, picks.first, picks.first + picks.count));
     start = stop;
   }
-  return make_sequence(Sequence::Kind::List, std::move(parts));
+  return list_of(std::move(parts));
 }
 
 Value roll(const Call& call) {

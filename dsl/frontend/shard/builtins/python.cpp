@@ -122,7 +122,7 @@ Value finfo(const Call& call) {
   const double epsilon = std::ldexp(1.0, -format->fraction_bits);
   const double largest = format->largest;
   const auto pair = [&](const char* key, double number) {
-    return tuple_of(Values{share(std::string(key)), typed(number, dtype)});
+    return tuple_of(Values{text_value(key), typed(number, dtype)});
   };
   return make_sequence(Sequence::Kind::Dict,
                        {pair("min", -largest), pair("max", largest), pair("eps", epsilon),

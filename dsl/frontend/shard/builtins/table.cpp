@@ -161,9 +161,7 @@ Names make_names() {
   for (const Mode mode : {Mode::Replica, Mode::Sum, Mode::Prod, Mode::Min, Mode::Max})
     add(mode_name(mode), mode);
   // JAX's enum, whose members are read as a dict's are.
-  const auto member = [](const char* name, Mode mode) {
-    return make_sequence(Sequence::Kind::Tuple, {share(std::string(name)), mode});
-  };
+  const auto member = [](const char* name, Mode mode) { return tuple_of(Values{text_value(name), mode}); };
   const Values kinds = {member("sum", Mode::Sum), member("max", Mode::Max), member("min", Mode::Min)};
   add("UnreducedKind", share(Sequence{Sequence::Kind::Dict, kinds, bulk_around(kinds)}));
   static const std::vector<std::string> kDTypeNames = dtype_names();

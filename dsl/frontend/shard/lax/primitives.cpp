@@ -38,7 +38,7 @@ Dims dims_in(const Value& given, const Type& type, std::string_view what) {
 }
 
 const Values& as_pair(const Value& value, std::string_view what, std::string_view expected) {
-  if (items_if(value) == nullptr || items_if(value)->size() != 2) wrong_kind(value, what, expected);
+  if (!is_pair(value)) wrong_kind(value, what, expected);
   return *items_if(value);
 }
 

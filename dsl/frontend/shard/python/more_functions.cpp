@@ -17,8 +17,7 @@ Value dict_of(const Call& call) {
     pairs = *given;
   } else if (!call[0].is(Marker::Ellipsis)) {
     for (const Value& pair : as_items(call[0], "the argument")) {
-      if (items_if(pair) == nullptr || items_if(pair)->size() != 2)
-        wrong_kind(pair, "each item", "a pair of a key and a value");
+      if (!is_pair(pair)) wrong_kind(pair, "each item", "a pair of a key and a value");
       pairs.push_back(tuple_of(*items_if(pair)));
     }
   }

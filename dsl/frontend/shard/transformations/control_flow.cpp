@@ -165,7 +165,7 @@ Value scan(const Call& call) {
       call.builder, call[1], call[2], call[3], as_flag(call[4], "reverse"),
       [&](const Value& state, const Value& x) {
         const Value pair = call_value(call.builder, as_function(call[0], "f"), {state, x});
-        if (items_if(pair) == nullptr || items_if(pair)->size() != 2) {
+        if (!is_pair(pair)) {
           bad_input(
               fmt::format("scan's function must give a pair of the carry and a row, not {}", describe(pair)),
               "write `return carry, None`");

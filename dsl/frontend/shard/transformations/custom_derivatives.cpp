@@ -105,8 +105,7 @@ class CustomCall {
 
   std::pair<Value, Value> pair_from(const Value& rule, Values arguments) {
     const Value pair = call_value(builder_, rule, std::move(arguments));
-    if (items_if(pair) == nullptr || items_if(pair)->size() != 2)
-      wrong_kind(pair, fmt::format("the result of a {}'s rule", custom_.kind), "a pair");
+    if (!is_pair(pair)) wrong_kind(pair, fmt::format("the result of a {}'s rule", custom_.kind), "a pair");
     return {items_if(pair)->front(), items_if(pair)->back()};
   }
 

@@ -43,7 +43,7 @@ TracedFunction trace_for_derivative(Builder& builder, const Value& function, Giv
         builder.interpreter->call(as_function(function, "what is differentiated"), std::move(given));
     if (has_aux) {
       const Value pair = traced.output;
-      if (items_if(pair) == nullptr || items_if(pair)->size() != 2)
+      if (!is_pair(pair))
         wrong_kind(pair, "with has_aux=True, the function's result", "a pair of the value and anything else");
       traced.output = items_if(pair)->front();
       traced.aux = items_if(pair)->back();

@@ -10,8 +10,6 @@
 namespace meshard::language {
 namespace {
 
-using Transformation = Value (*)(Builder&, const Values&, Given);
-
 Value transformed_with(Builder& builder, std::string_view name, const Values& options, Transformation run) {
   constexpr std::size_t kLongest = 40;
   const std::string inner = value_text(as_function(options[0], fmt::format("what {}() transforms", name)));

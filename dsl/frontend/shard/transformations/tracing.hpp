@@ -22,8 +22,9 @@ std::vector<std::size_t> argument_numbers(const Value& given, std::size_t count,
 // Of a function that takes arguments by position only.
 void refuse_keywords(const Given& given, std::string_view function);
 
+using Transformation = Value (*)(Builder& builder, const Values& options, Given given);
 // A function that the built-in of `call` makes of its first argument; `run` gets that call's arguments again.
 // Without a first argument it is a decorator, which waits for one.
-Value transformed(const Call& call, Value (*run)(Builder& builder, const Values& options, Given given));
+Value transformed(const Call& call, Transformation run);
 
 }  // namespace meshard::language
