@@ -1,8 +1,6 @@
 #include "dsl/model/config.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 
 #include <fmt/core.h>
 

@@ -1,5 +1,4 @@
 // Defining functions, and calling them.
-#include <algorithm>
 #include <utility>
 
 #include <fmt/core.h>

@@ -1,5 +1,4 @@
 // const, mesh, input and output.
-#include <algorithm>
 #include <utility>
 
 #include <fmt/core.h>

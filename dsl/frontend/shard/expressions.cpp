@@ -8,9 +8,7 @@
 
 #include "dsl/frontend/shard/interpreter.hpp"
 #include "dsl/frontend/shard/operators.hpp"
-#include "dsl/frontend/shard/syntax/parser.hpp"
 #include "dsl/support/decode.hpp"
-#include "dsl/support/wording.hpp"
 
 namespace meshard::language {
 namespace {

@@ -9,7 +9,6 @@
 #include "dsl/frontend/shard/operators.hpp"
 #include "dsl/frontend/shard/python/trees.hpp"
 #include "dsl/frontend/shard/syntax/parser.hpp"
-#include "dsl/support/limits.hpp"
 #include "dsl/support/wording.hpp"
 
 namespace meshard::language {

@@ -1,5 +1,4 @@
 // Python's statements.
-#include <algorithm>
 #include <utility>
 
 #include <fmt/core.h>

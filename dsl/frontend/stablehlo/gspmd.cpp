@@ -17,7 +17,6 @@
 #include "dsl/ops/placement.hpp"
 #include "dsl/sharding/notation/paste.hpp"
 #include "dsl/sharding/notation/reading.hpp"
-#include "dsl/support/text.hpp"
 
 namespace meshard::stablehlo {
 namespace {

@@ -1,6 +1,5 @@
 #include "dsl/frontend/stablehlo/literals.hpp"
 
-#include <cctype>
 #include <charconv>
 #include <cstddef>
 

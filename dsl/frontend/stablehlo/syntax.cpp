@@ -1,6 +1,5 @@
 #include "dsl/frontend/stablehlo/syntax.hpp"
 
-#include <algorithm>
 #include <cstddef>
 #include <utility>
 

@@ -10,7 +10,6 @@
 #include "dsl/frontend/shard/builtins/functions.hpp"
 #include "dsl/frontend/shard/library/library.hpp"
 #include "dsl/frontend/shard/operators.hpp"
-#include "dsl/support/wording.hpp"
 
 namespace meshard::language {
 namespace {

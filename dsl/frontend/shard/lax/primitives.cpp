@@ -1,7 +1,6 @@
 // lax's primitives that the library builds on. Those whose names start with "_" are for it alone.
 #include <algorithm>
 #include <array>
-#include <limits>
 
 #include <fmt/core.h>
 

@@ -2,8 +2,6 @@
 #include <algorithm>
 #include <array>
 
-#include <fmt/core.h>
-
 #include "dsl/frontend/shard/builtins/functions.hpp"
 #include "dsl/frontend/shard/operators.hpp"
 #include "dsl/frontend/shard/python/formatting.hpp"
