@@ -111,8 +111,7 @@ void read_window(const ConfigKeys& keys, ModelConfig& config) {
   } else if (config.post_norms || keys.flag("use_sliding_window", false)) {
     config.step_notes.emplace_back(
         "layers with a sliding window attend to the whole sequence here, so attention's time and the cache "
-        "are "
-        "upper bounds");
+        "are upper bounds");
   }
 }
 

@@ -53,9 +53,10 @@ Interpreter::Interpreter(std::string_view text, const ProgramOptions& options)
 }
 
 void Interpreter::execute_top_level(Syntax statement) {
-  const bool has_block = statement.text.find("def") != std::string_view::npos ||
-                         statement.text.find("lambda") != std::string_view::npos;
-  const Syntax& kept = has_block ? blocks_.emplace_back(std::move(statement)) : statement;
+  // A function points into its statement, which must then outlive this call.
+  const bool may_define = statement.text.find("def") != std::string_view::npos ||
+                          statement.text.find("lambda") != std::string_view::npos;
+  const Syntax& kept = may_define ? blocks_.emplace_back(std::move(statement)) : statement;
   try {
     focus(kept);
     reports_ = builder_.location.span.offset >= builder_.options.report_from;

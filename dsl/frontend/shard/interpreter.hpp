@@ -158,8 +158,8 @@ class Interpreter final : private Caller {
   std::deque<std::string> fields_;  // of f-strings, where those statements point into them
   std::unordered_map<ir::ValueId, std::string> returned_by_;  // the path of the last call to return it
   std::vector<Frame> frames_;
-  std::vector<std::function<ir::ValueId()>>
-      shown_;  // for each of the program's shows; empty without an array
+  // For each of the program's shows; empty without an array.
+  std::vector<std::function<ir::ValueId()>> shown_;
   std::unordered_map<std::string, int> calls_made_;  // by the path of the function
   int call_depth_ = 0;
   int loop_depth_ = 0;  // within the innermost call

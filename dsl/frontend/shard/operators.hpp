@@ -13,7 +13,7 @@ namespace meshard::language {
 Value operate(Builder& builder, syntax::Operator op, const Value& left, const Value& right);
 Value operate(Builder& builder, syntax::Operator op, const Value& operand);
 
-// Or a source, or an input per process.
+// Whether it is a tensor, an input's shapeless source or an input per process.
 bool is_array(const Value& value);
 // As == on values that are known while tracing. An array equals only itself.
 bool equals(const Value& left, const Value& right);

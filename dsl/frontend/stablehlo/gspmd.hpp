@@ -23,7 +23,8 @@ struct AnnotatedOp {
 AnnotatedOp read_gspmd_call(Attributes& attributes, const ir::Signature& types, Shardings& shardings,
                             ir::Context& context);
 
-// Whether the op is one of the last two, which `raise_manual_computations` must then remove.
+// Whether the op is one of the last two, or a Sharding with manual axes: `raise_manual_computations` must
+// then remove or replace it.
 bool is_manual_boundary(const ir::Op& op);
 
 // Makes a ManualComputation of each call that stands between such ops, as JAX lowers shard_map.

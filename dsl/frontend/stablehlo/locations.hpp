@@ -55,8 +55,8 @@ class Locations {
   std::vector<std::size_t> line_starts_;
   std::size_t line_ = 1;  // of the latest place
   std::pmr::monotonic_buffer_resource memory_;
-  std::pmr::unordered_map<std::string_view, Entry, NameHash> entries_{
-      &memory_};  // by an alias's name, or by a location's own text
+  // By an alias's name, or by a location's own text.
+  std::pmr::unordered_map<std::string_view, Entry, NameHash> entries_{&memory_};
 };
 
 }  // namespace meshard::stablehlo

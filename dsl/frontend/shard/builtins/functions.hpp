@@ -88,7 +88,7 @@ Value call_named(Builder& builder, std::string_view name, Values arguments);
 Value call_value(Builder& builder, const Value& function, Values arguments);
 Value as_function(const Value& value, std::string_view what);
 
-// hints.cpp: what to say about a name that the language lacks. Either may be empty.
+// hints.cpp, jax_names.cpp: what to say about a name that the language lacks. A hint may be empty.
 
 std::string missing_name_hint(std::string_view name, std::vector<std::string> own_names = {});
 std::string missing_attribute_hint(std::string_view name);
@@ -113,12 +113,15 @@ Tensor cast(Builder& builder, const Value& operand, DType dtype);
 Tensor elementwise(Builder& builder, ScalarOp op, const Value& operand);
 Tensor elementwise(Builder& builder, ScalarOp op, const Value& left, const Value& right);
 Tensor where(Builder& builder, const Value& condition, const Value& yes, const Value& no);
-Tensor shift(Builder& builder, bool is_left, const Value& x, const Value& amount);
-// Adds nothing unless a derivative is being taken.
-Tensor stop_gradient(Builder& builder, const Tensor& x);
 Shape broadcast_shape(std::span<const Tensor> operands);
 // Refuses a shape that `x` cannot stretch to.
 Tensor broadcast_to(Builder& builder, const Tensor& x, const Shape& shape);
+
+// lax/special.cpp, transformations/derivatives.cpp
+
+Tensor shift(Builder& builder, bool is_left, const Value& x, const Value& amount);
+// Adds nothing unless a derivative is being taken.
+Tensor stop_gradient(Builder& builder, const Tensor& x);
 
 // sources.cpp
 

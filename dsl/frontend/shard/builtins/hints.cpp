@@ -1,4 +1,5 @@
-// A rewrite that a hint gives has the values of the function that it stands for, infinities included.
+// Hints for names that the language lacks. A rewrite that one gives has the values of the function that it
+// stands for, infinities included.
 #include <algorithm>
 #include <array>
 
@@ -26,8 +27,8 @@ constexpr auto kLacking = std::to_array<Lacking>({
 // mistakes, and that one would compute something else.
 constexpr std::string_view kLookalikes =
     "aiter bin bytes bytes_ cat clone complex256 device dist flat flatiter float128 fsum info input isnat "
-    "long ma mm "
-    "ndenumerate randn recarray short super tobytes tolist type ubyte uintc uintp ulong unsqueeze vars";
+    "long ma mm ndenumerate randn recarray short super tobytes tolist type ubyte uintc uintp ulong unsqueeze "
+    "vars";
 
 bool is_among(std::string_view word, std::string_view words) {
   return fmt::format(" {} ", words).find(fmt::format(" {} ", word)) != std::string::npos;
