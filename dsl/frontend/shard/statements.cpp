@@ -6,6 +6,7 @@
 #include "dsl/frontend/shard/interpreter.hpp"
 #include "dsl/frontend/shard/operators.hpp"
 #include "dsl/frontend/shard/syntax/parser.hpp"
+#include "dsl/support/decode.hpp"
 #include "dsl/support/limits.hpp"
 #include "dsl/support/wording.hpp"
 
