@@ -165,6 +165,12 @@ TEST_CASE("first and second derivatives agree with finite differences") {
 
 Plan plan_of(const std::string& text) { return make_plan(trace(text).module); }
 
+TEST_CASE("reverse mode refuses a while loop that reads the argument through its closure") {
+  CHECK_THROWS_WITH(
+      trace("output g = grad(lambda x: while_loop(lambda c: c < 9, lambda c: c + x, 0.0))(1.0)"),
+      mentions("reverse mode cannot differentiate the loop"));
+}
+
 TEST_CASE("a checkpoint trades memory for a second forward pass") {
   const auto plan_with = [](std::string_view wrapped) {
     return plan_of(fmt::format(R"(

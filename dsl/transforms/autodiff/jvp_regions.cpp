@@ -190,7 +190,10 @@ void Differentiator::differentiate_while(Operation loop) {
   const ir::Values carries = active_among(loop.results, loop.results);
   ir::Values operands = tangents_or_zeros(active_among(loop.operands, loop.results));
   if (splits_) {
-    // Refused only if a cotangent reaches it.
+    // Refused only if a cotangent reaches it. Tangents enter through what the body reads from outside too.
+    for (const ValueId read : free_values(builder_.module, loop.regions[1])) {
+      if (tangent(read)) operands.push_back(tangent(read));
+    }
     add_existing(builder_, std::move(loop));
     add_existing(builder_, {builder_.op<CustomLinear>(), std::move(operands), define_tangents(carries)});
     return;
