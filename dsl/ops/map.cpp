@@ -4,7 +4,6 @@
 
 #include <fmt/core.h>
 
-#include "dsl/ops/constant.hpp"
 #include "dsl/ops/elementwise.hpp"
 #include "dsl/ops/op_state.hpp"
 #include "dsl/ops/scalar_body.hpp"
@@ -36,20 +35,7 @@ class Map final : public ir::Op {
 
   [[nodiscard]] std::optional<ir::Values> expand(ir::Builder& builder, const ir::Values& operands,
                                                  const ir::Signature& types) const override {
-    const Shape& shape = types.result().shape;
-    ir::Values values;
-    for (const Instruction& step : body_.instructions) {
-      if (step.kind == Instruction::Kind::Read) {
-        values.push_back(operands[step.arguments[0]]);
-      } else if (step.kind == Instruction::Kind::Constant) {
-        values.push_back(fill(builder, step.constant, {step.dtype, shape}));
-      } else {
-        ir::Values arguments;
-        for (const int argument : step.arguments) arguments.push_back(values[argument]);
-        values.push_back(builder.add(builder.op<Elementwise>(step.op), arguments, {step.dtype, shape}));
-      }
-    }
-    return ir::Values{values[body_.results[0]]};
+    return ir::Values{map_body(builder, body_, operands, types.result().shape)};
   }
 
  private:

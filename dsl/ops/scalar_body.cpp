@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "dsl/ops/constant.hpp"
 #include "dsl/ops/elementwise.hpp"
 #include "dsl/ops/local_tensor.hpp"
 #include "dsl/support/error.hpp"
@@ -81,6 +82,23 @@ bool overwrites(const ScalarFunction& body) {
     if (step.kind != Instruction::Kind::Read || step.arguments[0] != count + i) return false;
   }
   return true;
+}
+
+ir::ValueId map_body(ir::Builder& builder, const ScalarFunction& body, const ir::Values& arrays,
+                     const Shape& shape) {
+  ir::Values values;
+  for (const Instruction& step : body.instructions) {
+    if (step.kind == Instruction::Kind::Read) {
+      values.push_back(arrays[step.arguments[0]]);
+    } else if (step.kind == Instruction::Kind::Constant) {
+      values.push_back(fill(builder, step.constant, {step.dtype, shape}));
+    } else {
+      ir::Values arguments;
+      for (const int argument : step.arguments) arguments.push_back(values[argument]);
+      values.push_back(builder.add(builder.op<Elementwise>(step.op), arguments, {step.dtype, shape}));
+    }
+  }
+  return values[body.results[0]];
 }
 
 Accumulator::Accumulator(Arithmetic& arithmetic, const ScalarFunction& body,

@@ -29,6 +29,10 @@ std::size_t expect_reduction(const ir::Signature& types, const ScalarFunction& b
 // Whether such a body gives just the elements, as that of x.at[i].set(y) does.
 bool overwrites(const ScalarFunction& body);
 
+// Adds the body's ops on whole arrays of that shape, and returns its first result.
+ir::ValueId map_body(ir::Builder& builder, const ScalarFunction& body, const ir::Values& arrays,
+                     const Shape& shape);
+
 // Does targets[to] = body(targets[to], sources[from]), in the order of the calls. Short runs wait until there
 // are enough for one call of the body, or until a target recurs.
 class Accumulator {

@@ -11,6 +11,7 @@
 #include "dsl/ops/kernel.hpp"
 #include "dsl/ops/kernel_attributes.hpp"
 #include "dsl/ops/reduce.hpp"
+#include "dsl/ops/scalar_body.hpp"
 #include "dsl/ops/shape.hpp"
 #include "dsl/ops/sort.hpp"
 #include "dsl/ops/window.hpp"
@@ -69,24 +70,6 @@ ValueId join_tiles(ir::Builder& builder, ValueId x, int dim) {
   return ops::reshape(builder, x, shape);
 }
 
-// A function of scalars, on each element of the arrays.
-ValueId apply_body(ir::Builder& builder, const ScalarFunction& body, const ir::Values& arrays) {
-  ir::Values made;
-  for (const Instruction& step : body.instructions) {
-    if (step.kind == Instruction::Kind::Read) {
-      made.push_back(arrays[step.arguments[0]]);
-    } else if (step.kind == Instruction::Kind::Constant) {
-      made.push_back(ops::fill(builder, step.constant, {step.dtype, builder.type(arrays[0]).shape}));
-    } else {
-      ir::Values operands;
-      for (const int argument : step.arguments) operands.push_back(made[argument]);
-      made.push_back(builder.add(builder.op<ops::Elementwise>(step.op), std::move(operands),
-                                 {step.dtype, builder.type(arrays[0]).shape}));
-    }
-  }
-  return made[body.results[0]];
-}
-
 ops::WindowDimension cumulative_window(std::int64_t extent, bool reverse) {
   return {.size = extent, .low = reverse ? 0 : extent - 1, .high = reverse ? extent - 1 : 0};
 }
@@ -123,8 +106,8 @@ std::optional<ir::Values> scan_in_two_stages(ir::Builder& builder, const ir::Ope
       slice_along(builder, pad_along(builder, totals, initial, dim, 1, 1), dim, reverse ? 2 : 0, tiled.tiles);
   const Type& type = builder.type(local);
   const ValueId before = ops::broadcast(builder, scan(shifted, dim), type.shape, ir::all_dims(type.rank()));
-  const ValueId whole =
-      apply_body(builder, attributes.body, reverse ? ir::Values{local, before} : ir::Values{before, local});
+  const ValueId whole = ops::map_body(
+      builder, attributes.body, reverse ? ir::Values{local, before} : ir::Values{before, local}, type.shape);
   return ir::Values{slice_along(builder, join_tiles(builder, whole, dim), dim, 0, tiled.extent)};
 }
 
