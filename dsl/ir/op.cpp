@@ -47,6 +47,12 @@ Dims all_dims(int rank) {
   return dims;
 }
 
+Dims dims_except(int rank, std::span<const int> dims) {
+  Dims others = all_dims(rank);
+  std::erase_if(others, [&](int d) { return has_dim(dims, d); });
+  return others;
+}
+
 Shape drop_dims(const Shape& shape, std::span<const int> dims) {
   Shape kept;
   kept.reserve(shape.size());

@@ -104,6 +104,8 @@ std::string braced(std::span<const std::int64_t> numbers);
 
 // 0, 1, ... rank - 1.
 Dims all_dims(int rank);
+// Those of them that are not in `dims`.
+Dims dims_except(int rank, std::span<const int> dims);
 // `shape` without `dims`.
 Shape drop_dims(const Shape& shape, std::span<const int> dims);
 bool has_dim(std::span<const int> dims, int dim);

@@ -87,8 +87,7 @@ class BatchNorm final : public ir::Op {
  private:
   [[nodiscard]] std::vector<Formula> formulas(ir::Builder& builder, const std::vector<Formula>& operands,
                                               const Shape& shape) const {
-    ir::Dims others = ir::all_dims(static_cast<int>(shape.size()));
-    std::erase(others, feature_dim_);
+    const ir::Dims others = ir::dims_except(static_cast<int>(shape.size()), std::array{feature_dim_});
     const auto count = static_cast<double>(element_count(ir::drop_dims(shape, std::array{feature_dim_})));
     const auto sum = [&](const Formula& x) {
       return Formula{&builder, reduce(builder, x.value, Mode::Sum, others)};

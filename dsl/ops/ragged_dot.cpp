@@ -16,6 +16,7 @@
 #include "dsl/ops/kernel_attributes.hpp"
 #include "dsl/ops/local_tensor.hpp"
 #include "dsl/ops/op_state.hpp"
+#include "dsl/ops/shape.hpp"
 
 namespace meshard::ops {
 namespace {
@@ -178,9 +179,7 @@ class RaggedDot final : public KernelOp {
       bad_input(fmt::format("the group sizes are {}, but must be an array of integers", type_text(sizes)));
 
     // Apart from the groups, it is a dot_general.
-    ir::Dims taken = dims_.right_batch;
-    taken.insert(taken.end(), dims_.right_summed.begin(), dims_.right_summed.end());
-    taken.insert(taken.end(), group_dims_.begin(), group_dims_.end());
+    const ir::Dims taken = joined(joined(dims_.right_batch, dims_.right_summed), group_dims_);
     ir::expect_dims(taken, right.rank(), "the right operand's batching, contracting and group dimensions");
     DotDimensions plain = dims_;
     for (const int group_dim : group_dims_) {
@@ -230,19 +229,14 @@ class RaggedDot final : public KernelOp {
   [[nodiscard]] bool groups_terms() const { return ir::has_dim(dims_.left_summed, ragged_dim_); }
 
   [[nodiscard]] ir::Dims left_free(const ir::Signature& types) const {
-    ir::Dims free = ir::all_dims(types.operand().rank());
-    std::erase_if(
-        free, [&](int d) { return ir::has_dim(dims_.left_batch, d) || ir::has_dim(dims_.left_summed, d); });
-    return free;
+    return ir::dims_except(types.operand().rank(), joined(dims_.left_batch, dims_.left_summed));
   }
 
   // The left operand's dimensions that the sizes have before their last: unless they have no other, the batch
   // dimensions and those of the ragged one's kind that come before it.
   [[nodiscard]] ir::Dims grouped_apart(const ir::Signature& types) const {
     if (types.operand(2).rank() == 1) return {};
-    ir::Dims dims = dims_.left_batch;
-    const ir::Dims rest = groups_terms() ? dims_.left_summed : left_free(types);
-    dims.insert(dims.end(), rest.begin(), rest.end());
+    ir::Dims dims = joined(dims_.left_batch, groups_terms() ? dims_.left_summed : left_free(types));
     dims.erase(std::ranges::find(dims, ragged_dim_), dims.end());
     return dims;
   }

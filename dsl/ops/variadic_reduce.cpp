@@ -102,8 +102,7 @@ class VariadicReduce final : public KernelOp {
       return apply(Select,
                    {apply(Or, {apply(Equal, {x, extremum}), apply(NotEqual, {x, x})}), indices, none});
     };
-    ir::Dims kept = ir::all_dims(types.operand().rank());
-    std::erase_if(kept, [&](int d) { return ir::has_dim(dims_, d); });
+    const ir::Dims kept = ir::dims_except(types.operand().rank(), dims_);
     const ir::ValueId candidates =
         where_best(operands[0], broadcast(builder, best, types.operand().shape, kept), operands[1]);
     return ir::Values{best, apply(Minimum, {reduce(builder, candidates, Mode::Min, dims_),

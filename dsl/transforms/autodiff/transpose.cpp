@@ -179,8 +179,7 @@ void Transposer::transpose(const Operation& operation) {
   } else if (const auto* reduce = as<ops::Reduce>(operation);
              reduce != nullptr && reduce->reduce_kind == Mode::Sum) {
     const Type& type = builder_.type(operation.operands[0]);
-    ir::Dims kept = ir::all_dims(type.rank());
-    std::erase_if(kept, [&](int d) { return ir::has_dim(reduce->dims, d); });
+    ir::Dims kept = ir::dims_except(type.rank(), reduce->dims);
     accumulate(operation.operands[0], ops::broadcast(builder_, ct, type.shape, std::move(kept)));
   } else if (as<Name>(operation) != nullptr) {
     accumulate(operation.operands[0], ct);

@@ -11,9 +11,7 @@ namespace meshard::jax {
 namespace {
 
 ir::Dims free_dims(int rank, const ir::Dims& batch, const ir::Dims& summed) {
-  ir::Dims free = ir::all_dims(rank);
-  std::erase_if(free, [&](int d) { return ir::has_dim(batch, d) || ir::has_dim(summed, d); });
-  return free;
+  return ir::dims_except(rank, ops::joined(batch, summed));
 }
 
 ir::Dims dims_from(std::size_t first, std::size_t count) {

@@ -79,8 +79,7 @@ ir::ValueId take_along(ir::Builder& builder, ir::ValueId x, ir::ValueId indices,
   Shape sizes = builder.type(x).shape;
   for (std::int64_t& size : sizes) size = std::min<std::int64_t>(size, 1);
   const int rank = builder.type(x).rank();
-  ir::Dims others = ir::all_dims(rank);
-  std::erase(others, dim);
+  const ir::Dims others = ir::dims_except(rank, {&dim, 1});
   return gather(builder, x, indices, {{}, {dim}, others, others, {dim}, rank}, sizes);
 }
 
