@@ -49,27 +49,12 @@ void expect_one_per_dim(std::size_t count, const Type& operand, std::string_view
                         counted(operand.rank(), "dimension")));
 }
 
-// Reads operand 0, whose dimension i is dimension dims[i] of the result.
-IndexingMap reading(const Shape& result, const Dims& dims) {
-  IndexingMap map = spread_map(result, dims);
-  map.operand = 0;
-  return map;
-}
-
-IndexingMap reading_in_place(const Type& result) {
-  return reading(result.shape, ir::all_dims(result.rank()));
-}
-
 Shape with_first(std::int64_t first, Shape rest) {
   rest.insert(rest.begin(), first);
   return rest;
 }
 
-Dims with_batch_dim(const Dims& dims) {
-  Dims all = shifted(dims);
-  all.insert(all.begin(), 0);
-  return all;
-}
+Dims with_batch_dim(const Dims& dims) { return joined({0}, shifted(dims)); }
 
 Shape transposed(const Shape& shape, const Dims& order) {
   Shape result;
@@ -156,6 +141,14 @@ ir::Dims joined(ir::Dims first, const ir::Dims& second) {
   return first;
 }
 
+ir::Dims inverse_order(const ir::Dims& order) { return ascending_order(order); }
+
+ir::Dims ascending_order(const std::vector<int>& keys) {
+  ir::Dims order = ir::all_dims(static_cast<int>(keys.size()));
+  std::ranges::sort(order, {}, [&](int position) { return keys[position]; });
+  return order;
+}
+
 std::string Broadcast::attributes() const { return "dimensions=" + braced(dims); }
 
 void Broadcast::verify(const Signature& types) const {
@@ -196,7 +189,7 @@ std::vector<IndexingMap> Broadcast::indexing_maps(const Signature& types) const 
   for (std::size_t d = 0; d < dims.size(); ++d) {
     if (types.operand().shape[d] != types.result().shape[dims[d]]) walked[d] = kNoDim;
   }
-  return {reading(types.result().shape, walked)};
+  return {spread_map(types.result().shape, walked)};
 }
 
 std::string Transpose::attributes() const { return "dimensions=" + braced(order); }
@@ -221,9 +214,7 @@ const ir::Op* Transpose::batched(Builder& builder, const Signature& /*types*/) c
 }
 
 std::vector<IndexingMap> Transpose::indexing_maps(const Signature& types) const {
-  Dims inverse(order.size());
-  for (int d = 0; d < std::ssize(order); ++d) inverse[order[d]] = d;
-  return {reading(types.result().shape, inverse)};
+  return {spread_map(types.result().shape, inverse_order(order))};
 }
 
 void Reshape::verify(const Signature& types) const {
@@ -269,7 +260,7 @@ const ir::Op* Slice::batched(Builder& builder, const Signature& types) const {
 }
 
 std::vector<IndexingMap> Slice::indexing_maps(const Signature& types) const {
-  IndexingMap map = reading_in_place(types.result());
+  IndexingMap map = identity_map(types.result().shape);
   for (std::size_t d = 0; d < box.size(); ++d) {
     const Range range = tight(box[d]);
     map.dim_maps[d].segments = {{0, range.size(), range.start, range.step}};
@@ -295,7 +286,7 @@ const ir::Op* Reverse::batched(Builder& builder, const Signature& /*types*/) con
 
 std::vector<IndexingMap> Reverse::indexing_maps(const Signature& types) const {
   const Shape& shape = types.result().shape;
-  IndexingMap map = reading_in_place(types.result());
+  IndexingMap map = identity_map(types.result().shape);
   for (const int d : dims) map.dim_maps[d].segments = {{0, shape[d], shape[d] - 1, -1}};
   return {std::move(map)};
 }
@@ -367,7 +358,7 @@ const ir::Op* Pad::batched(Builder& builder, const Signature& /*types*/) const {
 // The operand in the middle, and for each dimension the border that those before it have not yet filled.
 std::vector<IndexingMap> Pad::indexing_maps(const Signature& types) const {
   const Shape& shape = types.result().shape;
-  std::vector<IndexingMap> maps = {reading_in_place(types.result())};
+  std::vector<IndexingMap> maps = {identity_map(types.result().shape)};
   IndexingMap border = spread_map(shape, ir::all_dims(types.operand(1).rank()));
   border.operand = 1;
   for (std::size_t d = 0; d < shape.size(); ++d) {
@@ -438,7 +429,7 @@ const ir::Op* Roll::batched(Builder& builder, const Signature& /*types*/) const 
 
 std::vector<IndexingMap> Roll::indexing_maps(const Signature& types) const {
   const std::int64_t extent = types.result().shape[dim];
-  IndexingMap map = reading_in_place(types.result());
+  IndexingMap map = identity_map(types.result().shape);
   map.dim_maps[dim].segments = {{0, shift, extent - shift, 1}, {shift, extent, 0, 1}};
   return {std::move(map)};
 }
@@ -462,7 +453,7 @@ const ir::Op* Tile::batched(Builder& builder, const Signature& /*types*/) const 
 }
 
 std::vector<IndexingMap> Tile::indexing_maps(const Signature& types) const {
-  IndexingMap map = reading_in_place(types.result());
+  IndexingMap map = identity_map(types.result().shape);
   for (std::size_t d = 0; d < repeats.size(); ++d) {
     const std::int64_t extent = types.operand().shape[d];
     std::vector<Segment>& segments = map.dim_maps[d].segments = {};
@@ -487,7 +478,7 @@ std::vector<IndexingMap> view_maps(const ir::Op& op, const Signature& types) {
       while (extent != 1 && result[next] == 1) ++next;
       dims.push_back(extent == 1 ? kNoDim : next++);
     }
-    return {reading(result, dims)};
+    return {spread_map(result, dims)};
   }
   std::vector<IndexingMap> maps = static_cast<const ViewOp&>(op).indexing_maps(types);
   for (IndexingMap& map : maps) {

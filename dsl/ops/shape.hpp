@@ -160,6 +160,10 @@ std::vector<IndexingMap> view_maps(const ir::Op& op, const ir::Signature& types)
 // The same dimensions, once there is a new first one.
 ir::Dims shifted(ir::Dims dims);
 ir::Dims joined(ir::Dims first, const ir::Dims& second);
+// The order that undoes a permutation.
+ir::Dims inverse_order(const ir::Dims& order);
+// The positions of the keys, from that of the smallest on.
+ir::Dims ascending_order(const std::vector<int>& keys);
 
 // Each adds nothing where the result would be the operand.
 ir::ValueId broadcast(ir::Builder& builder, ir::ValueId x, const Shape& shape, ir::Dims dims);

@@ -1,6 +1,5 @@
 #include "dsl/transforms/sharded_builder.hpp"
 
-#include <algorithm>
 #include <bit>
 
 #include "dsl/ops/placement.hpp"
@@ -98,14 +97,6 @@ ir::ValueId ShardedBuilder::spread(Stacked scalar, AxisSet axes, const Shape& sh
   return lay_out(
       ops::broadcast(*this, scalar.value, stacked_shape(axes, shape), leading_dims(*mesh, scalar.axes, axes)),
       stacked_sharding(axes, {.dims = local.dims}));
-}
-
-ir::Dims inverse_order(const ir::Dims& order) { return ascending_order(order); }
-
-ir::Dims ascending_order(const std::vector<int>& keys) {
-  ir::Dims order = ir::all_dims(static_cast<int>(keys.size()));
-  std::ranges::sort(order, {}, [&](int position) { return keys[position]; });
-  return order;
 }
 
 }  // namespace meshard

@@ -47,9 +47,4 @@ class ShardedBuilder : public ir::Builder {
   std::map<Sharding, std::shared_ptr<const Layout>> layouts_;
 };
 
-// The order that undoes a permutation.
-ir::Dims inverse_order(const ir::Dims& order);
-// The positions of the keys, from that of the smallest on.
-ir::Dims ascending_order(const std::vector<int>& keys);
-
 }  // namespace meshard

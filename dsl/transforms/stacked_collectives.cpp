@@ -137,7 +137,7 @@ ValueId within_listed_groups(ShardedBuilder& builder, const ops::Collective& op,
     result = builder.lay_out(ops::broadcast(builder, result, shape, std::move(dims)), sharding);
   }
   return take_along(builder, builder.reshape_dims(result, dim, dim + 2, {count}), dim,
-                    inverse_order(groups.indices));
+                    ops::inverse_order(groups.indices));
 }
 
 // An array with the dimensions of a manual computation's operand, each split into its manual axes and the
@@ -196,7 +196,7 @@ Stacked apply_collective(ShardedBuilder& builder, const ops::Collective& op, con
   if (groups.regular) {
     value = within_groups(builder, op, {value, first, last}, local);
     if (op.role == AllReduce || op.role == AllGather) return {value, x.axes & ~along};
-    return {builder.transpose(value, inverse_order(order)), x.axes};
+    return {builder.transpose(value, ops::inverse_order(order)), x.axes};
   }
   value = builder.reshape_dims(value, first, last, {element_count(extents)});
   Sharding target = builder.stacked_sharding(x.axes & ~along, local);
@@ -205,7 +205,7 @@ Stacked apply_collective(ShardedBuilder& builder, const ops::Collective& op, con
               ? take_along(builder, value, first, groups.indices)
               : within_listed_groups(builder, op, groups, value, first, local);
   value = builder.reshape_dims(builder.reshard(value, target), first, first + 1, extents);
-  return {builder.transpose(value, inverse_order(order)), x.axes};
+  return {builder.transpose(value, ops::inverse_order(order)), x.axes};
 }
 
 Stacked to_shards(ShardedBuilder& builder, Stacked x, const Sharding& sharding, AxisSet manual) {
@@ -220,8 +220,8 @@ Stacked to_shards(ShardedBuilder& builder, Stacked x, const Sharding& sharding, 
   Shape local = builder.local_shape(x);
   for (std::size_t d = 0; d < local.size(); ++d) local[d] /= manual_tiles(mesh, sharding.dims[d], manual);
   const SplitDims split = split_dims(mesh, x.axes, sharding, manual, local);
-  const Stacked shards{builder.transpose(builder.reshape(placed, split.shape), ascending_order(split.keys)),
-                       split.axes};
+  const Stacked shards{
+      builder.transpose(builder.reshape(placed, split.shape), ops::ascending_order(split.keys)), split.axes};
   if (unreduced == 0) return shards;
 
   // Any terms with the right sum will do for an unreduced operand: the first device gets the sum, the others
@@ -266,7 +266,7 @@ Stacked from_shards(ShardedBuilder& builder, Stacked x, const Sharding& sharding
                               partial);
   }
   for (std::size_t d = 0; d < shape.size(); ++d) shape[d] *= manual_tiles(mesh, sharding.dims[d], manual);
-  const ValueId joined = builder.transpose(x.value, inverse_order(ascending_order(split.keys)));
+  const ValueId joined = builder.transpose(x.value, ops::inverse_order(ops::ascending_order(split.keys)));
   return {builder.reshape(joined, builder.stacked_shape(outer, shape)), outer};
 }
 

@@ -17,7 +17,6 @@
 #include "dsl/transforms/jax/kernel_ops.hpp"
 #include "dsl/transforms/jax/shard_map.hpp"
 #include "dsl/transforms/rewriting.hpp"
-#include "dsl/transforms/sharded_builder.hpp"
 
 namespace meshard::jax {
 namespace {
@@ -226,7 +225,7 @@ void Transposer::transpose_view(const Operation& operation, ValueId ct) {
   } else if (const auto* broadcast = as<ops::Broadcast>(operation)) {
     accumulate(x, transpose_broadcast(builder_, broadcast->dims, type.shape, ct));
   } else if (const auto* transposed = as<ops::Transpose>(operation)) {
-    accumulate(x, ops::transpose(builder_, ct, inverse_order(transposed->order)));
+    accumulate(x, ops::transpose(builder_, ct, ops::inverse_order(transposed->order)));
   } else if (const auto* slice = as<ops::Slice>(operation)) {
     accumulate(x, transpose_slice(builder_, slice->box, type, ct));
   } else if (as<ops::Reverse>(operation) != nullptr) {

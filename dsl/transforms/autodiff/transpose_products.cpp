@@ -5,7 +5,6 @@
 #include "dsl/ops/shape.hpp"
 #include "dsl/transforms/autodiff/transposer.hpp"
 #include "dsl/transforms/jax/kernel_ops.hpp"
-#include "dsl/transforms/sharded_builder.hpp"
 
 namespace meshard::jax {
 namespace {
@@ -61,8 +60,8 @@ ir::ValueId transpose_dot(ir::Builder& builder, const ops::DotDimensions& dims, 
   const ir::ValueId product =
       builder.add(builder.op<ops::DotGeneral>(back), {cotangent, other}, {operand.dtype, shape});
   ir::Dims places = ops::joined(own.left_batch, left_free);
-  for (const int i : ascending_order(own.right_summed)) places.push_back(own.left_summed[i]);
-  return ops::transpose(builder, product, inverse_order(places));
+  for (const int i : ops::ascending_order(own.right_summed)) places.push_back(own.left_summed[i]);
+  return ops::transpose(builder, product, ops::inverse_order(places));
 }
 
 ir::ValueId transpose_ragged_dot(ir::Builder& builder, const ops::RaggedDotAttributes& given, int side,
