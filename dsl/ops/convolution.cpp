@@ -131,9 +131,7 @@ class Convolution final : public KernelOp {
   }
 
   [[nodiscard]] double flops(const ir::Signature& /*types*/, const Shape& work) const override {
-    double total = 2;
-    for (const std::int64_t size : work) total *= static_cast<double>(size);
-    return total;
+    return 2 * product_of(work);
   }
 
   void run(const KernelCall& call) const override { convolve(conv_, call); }

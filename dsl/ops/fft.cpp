@@ -119,8 +119,7 @@ class Fft final : public KernelOp {
 
   // The customary 5 n log2(n).
   [[nodiscard]] double flops(const ir::Signature& types, const Shape& work) const override {
-    double points = 1;
-    for (const std::int64_t length : lengths_) points *= static_cast<double>(length);
+    const double points = product_of(lengths_);
     const auto batch = static_cast<double>(element_count(std::span(work).first(batch_rank(types))));
     return 5 * batch * points * std::log2(std::max(points, 1.0));
   }

@@ -120,6 +120,12 @@ class Batched final : public KernelOp {
 
 }  // namespace
 
+double product_of(std::span<const std::int64_t> sizes) {
+  double product = 1;
+  for (const std::int64_t size : sizes) product *= static_cast<double>(size);
+  return product;
+}
+
 KernelAttributes KernelOp::kernel_attributes() const { return {ExternalAttributes{}}; }
 
 void Arithmetic::multiply_indexed(const IndexedProduct& p) {

@@ -81,6 +81,9 @@ struct KernelCall {
   Arithmetic& arithmetic;
 };
 
+// For counts of flops, which may exceed 64 bits.
+double product_of(std::span<const std::int64_t> sizes);
+
 struct KernelAttributes;
 
 class KernelOp : public ir::Op {

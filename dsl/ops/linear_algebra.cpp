@@ -46,13 +46,6 @@ class MatrixOp : public KernelOp {
     for (ir::ValueId& operand : wide) operand = convert(builder, operand, DType::F32);
     return ir::Values{convert(builder, builder.add(this, wide, {DType::F32, result.shape}), result.dtype)};
   }
-
- protected:
-  static double product_of(const Shape& work) {
-    double product = 1;
-    for (const std::int64_t size : work) product *= static_cast<double>(size);
-    return product;
-  }
 };
 
 // Only one triangle is read, and the result's other is zero. A matrix that is not positive definite gives

@@ -240,7 +240,7 @@ void convolve(const ConvolutionAttributes& conv, const KernelCall& call) {
     std::fill_n(result.data, volume(result.box) * byte_width(result.dtype), std::byte{0});
     return;
   }
-  const DType dtype = result.dtype == DType::F16 || result.dtype == DType::BF16 ? DType::F32 : result.dtype;
+  const DType dtype = compute_dtype(result.dtype);
   std::vector<std::byte> input_storage;
   std::vector<std::byte> kernel_storage;
   std::vector<std::byte> sums = scratch(dtype, dtype == result.dtype ? 0 : volume(result.box));

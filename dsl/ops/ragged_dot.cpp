@@ -216,8 +216,7 @@ class RaggedDot final : public KernelOp {
   // With groups of equal size.
   [[nodiscard]] double flops(const ir::Signature& types, const Shape& work) const override {
     const RaggedFactors found = factors(types);
-    double total = 2;
-    for (const std::int64_t size : std::span(work).first(work.size() - 1)) total *= static_cast<double>(size);
+    const double total = 2 * product_of(std::span(work).first(work.size() - 1));
     return found.group == kNoDim || total == 0 ? total
                                                : total / static_cast<double>(found.rule.sizes[found.group]);
   }

@@ -32,10 +32,13 @@ Box positions_of(const Window& window) {
   return positions;
 }
 
-double volume_as_double(BoxView box) {
-  double product = 1;
-  for (const Range& range : box) product *= static_cast<double>(range.size());
-  return product;
+OpShardingRule sliding_rule(const Window& window, const ir::Signature& types) {
+  OpShardingRule rule = types.empty_rule();
+  for (int d = 0; d < std::ssize(window); ++d) {
+    rule.add_pointwise_factor(d, types.result().shape[d],
+                              window[d].is_trivial() ? FactorKind::PassThrough : FactorKind::Permutation);
+  }
+  return rule;
 }
 
 // Calls visit(number of the position, WindowLoops) for each position, from a dense array that holds `indices`
@@ -177,12 +180,7 @@ class ReduceWindow final : public KernelOp {
   }
 
   [[nodiscard]] OpShardingRule partition_rule(const ir::Signature& types) const override {
-    OpShardingRule rule = types.empty_rule();
-    for (int d = 0; d < std::ssize(window_); ++d) {
-      rule.add_pointwise_factor(d, types.result().shape[d],
-                                window_[d].is_trivial() ? FactorKind::PassThrough : FactorKind::Permutation);
-    }
-    return rule;
+    return sliding_rule(window_, types);
   }
 
   [[nodiscard]] std::optional<Range> window(const ir::Signature& /*types*/, int /*operand*/, int dim,
@@ -192,9 +190,10 @@ class ReduceWindow final : public KernelOp {
   }
 
   [[nodiscard]] double flops(const ir::Signature& types, const Shape& work) const override {
-    const double per_element =
-        cumulative_dim(window_, body_, types.operand().shape) ? 1 : volume_as_double(positions_of(window_));
-    return per_element * static_cast<double>(types.results.size()) * volume_as_double(whole_box(work));
+    const double per_element = cumulative_dim(window_, body_, types.operand().shape)
+                                   ? 1
+                                   : product_of(shape_of(positions_of(window_)));
+    return per_element * static_cast<double>(types.results.size()) * product_of(work);
   }
 
   void run(const KernelCall& call) const override {
@@ -296,12 +295,7 @@ class SelectAndScatter final : public KernelOp {
   }
 
   [[nodiscard]] OpShardingRule partition_rule(const ir::Signature& types) const override {
-    OpShardingRule rule = types.empty_rule();
-    for (int d = 0; d < std::ssize(window_); ++d) {
-      rule.add_pointwise_factor(d, types.result().shape[d],
-                                window_[d].is_trivial() ? FactorKind::PassThrough : FactorKind::Permutation);
-    }
-    return rule;
+    return sliding_rule(window_, types);
   }
 
   // A device selects in every window that reaches into its tile.
@@ -314,7 +308,7 @@ class SelectAndScatter final : public KernelOp {
   }
 
   [[nodiscard]] double flops(const ir::Signature& /*types*/, const Shape& work) const override {
-    double comparisons = volume_as_double(whole_box(work));
+    double comparisons = product_of(work);
     for (const WindowDimension& dim : window_)
       comparisons *= static_cast<double>(dim.size) / static_cast<double>(dim.stride);
     return comparisons;
