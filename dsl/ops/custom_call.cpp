@@ -42,8 +42,8 @@ struct Callee {
   std::string target;
   std::string kernel_name;      // of a Pallas kernel
   std::optional<double> flops;  // by its own estimate, on whole operands
-  bool takes_matrices =
-      false;  // it needs the last two dimensions of its first operand whole, whatever its rule
+  // It needs the last two dimensions of its first operand whole, whatever its rule.
+  bool takes_matrices = false;
 };
 
 // It can be planned, and not run.

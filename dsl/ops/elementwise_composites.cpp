@@ -1,6 +1,5 @@
 #include "dsl/ops/elementwise_composites.hpp"
 
-#include <algorithm>
 #include <array>
 #include <limits>
 #include <utility>

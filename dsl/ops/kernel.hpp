@@ -98,8 +98,8 @@ class KernelOp : public ir::Op {
   // each tensor, the ranges of its factors.
   //
   //   PassThrough, Permutation   every result has the factor
-  //   Reduction                  no result has it; devices leave partial results, to be joined by
-  //   `reduce_kind` NeedReplication            never split
+  //   Reduction                  no result has it; `reduce_kind` joins the devices' partial results
+  //   NeedReplication            never split
   [[nodiscard]] virtual OpShardingRule partition_rule(const ir::Signature& types) const = 0;
   [[nodiscard]] virtual Mode reduce_kind() const { return Mode::Sum; }
   // For a dimension that is read through a sliding window: the indices read for `tile`, a non-empty range of

@@ -1,7 +1,6 @@
 #include "dsl/ops/variadic_reduce.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "dsl/ops/constant.hpp"
 #include "dsl/ops/elementwise.hpp"

@@ -15,9 +15,8 @@ class TextFile {
   explicit TextFile(const std::string& path);
 
   [[nodiscard]] const std::string& name() const { return name_; }  // for messages
-  [[nodiscard]] std::int64_t size() const {
-    return size_;
-  }  // when it was opened; 0 unless it is a regular file
+  // When it was opened; 0 unless it is a regular file.
+  [[nodiscard]] std::int64_t size() const { return size_; }
   [[nodiscard]] bool is_terminal() const;
 
   // Valid until the next call, and empty at the end. A file that has shrunk meanwhile is a run-time failure.

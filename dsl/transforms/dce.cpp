@@ -1,7 +1,5 @@
 #include "dsl/transforms/dce.hpp"
 
-#include <algorithm>
-
 #include "dsl/ops/control_flow.hpp"
 #include "dsl/ops/placement.hpp"
 #include "dsl/transforms/rewriting.hpp"

@@ -1,6 +1,5 @@
 #include "dsl/transforms/flatten_manual.hpp"
 
-#include <algorithm>
 #include <bit>
 #include <unordered_map>
 #include <utility>

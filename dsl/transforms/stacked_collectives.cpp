@@ -1,6 +1,5 @@
 #include "dsl/transforms/stacked_collectives.hpp"
 
-#include <algorithm>
 #include <bit>
 
 #include "dsl/ops/constant.hpp"

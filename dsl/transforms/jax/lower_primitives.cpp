@@ -1,7 +1,5 @@
 #include "dsl/transforms/jax/lower_primitives.hpp"
 
-#include <algorithm>
-
 #include "dsl/ops/control_flow.hpp"
 #include "dsl/ops/dynamic_slice.hpp"
 #include "dsl/ops/elementwise.hpp"

@@ -1,7 +1,5 @@
 #include "dsl/transforms/jax/shard_map.hpp"
 
-#include <algorithm>
-
 #include "dsl/ops/constant.hpp"
 #include "dsl/ops/control_flow.hpp"
 #include "dsl/ops/dynamic_slice.hpp"

@@ -1,6 +1,4 @@
 // Batching of loops, branches and manual computations.
-#include <algorithm>
-
 #include "dsl/ops/elementwise.hpp"
 #include "dsl/ops/reduce.hpp"
 #include "dsl/ops/shape.hpp"
