@@ -36,7 +36,7 @@ void store_element(DType dtype, Scalar value, std::byte* out) {
     scalar::store(dtype, out, 0, value);
   } else if (dtype == DType::C64 || dtype == DType::C128) {
     std::fill_n(out, width, std::byte{});
-    scalar::store(dtype == DType::C64 ? DType::F32 : DType::F64, out, 0, value);
+    scalar::store(real_dtype(dtype), out, 0, value);
   } else if (is_integer(dtype)) {
     const std::uint64_t bits = value.integer & (~std::uint64_t{0} >> (64 - scalar::integer_bits(dtype)));
     std::memcpy(out, &bits, width);  // the low bytes come first
@@ -61,7 +61,7 @@ void fill_elements(DType dtype, Scalar value, std::byte* out, std::int64_t count
 
 void fill_sum_identity(DType dtype, std::byte* out, std::int64_t count) {
   if (is_complex(dtype)) {
-    fill_sum_identity(dtype == DType::C64 ? DType::F32 : DType::F64, out, 2 * count);
+    fill_sum_identity(real_dtype(dtype), out, 2 * count);
   } else {
     fill_elements(dtype, {.real = -0.0}, out, count);
   }

@@ -238,8 +238,7 @@ bool is_defined_on(ScalarOp op, DType dtype) {
 DType result_dtype(ScalarOp op, DType dtype) {
   if (is_comparison(op) || op == IsFinite) return DType::Pred;
   if (op == Complex) return dtype == DType::F32 ? DType::C64 : DType::C128;
-  if (is_complex(dtype) && (op == Abs || op == Real || op == Imag))
-    return dtype == DType::C64 ? DType::F32 : DType::F64;
+  if (is_complex(dtype) && (op == Abs || op == Real || op == Imag)) return real_dtype(dtype);
   return dtype;
 }
 

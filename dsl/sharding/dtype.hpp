@@ -58,6 +58,12 @@ constexpr bool is_integer(DType dtype) { return is_signed_integer(dtype) || is_u
 
 constexpr bool is_complex(DType dtype) { return dtype == DType::C64 || dtype == DType::C128; }
 
+// Of a complex number's real and imaginary parts. Any other dtype is its own.
+constexpr DType real_dtype(DType dtype) {
+  if (!is_complex(dtype)) return dtype;
+  return dtype == DType::C64 ? DType::F32 : DType::F64;
+}
+
 constexpr bool computes(DType dtype) { return dtype <= DType::F64; }
 
 // Of the dtypes that compute.
@@ -96,7 +102,7 @@ constexpr int byte_width(DType dtype) {
   }
 }
 
-// What overlapping chunks mean: equal copies, or partial values that reduction to the array's.
+// What overlapping chunks mean: equal copies, or partial values that reduce to the array's.
 enum class Mode : std::uint8_t { Replica, Sum, Prod, Min, Max };
 
 }  // namespace meshard

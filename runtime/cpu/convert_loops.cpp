@@ -72,13 +72,11 @@ Loop narrow_loop_among(DType narrow, DType from) {
     return small_float_loop<kNarrow>(from);
 }
 
-DType part_dtype(DType complex) { return complex == DType::C64 ? DType::F32 : DType::F64; }
-
 // The next dtype on the way. A narrow one is entered from its loop_dtype, or from f32 if it saturates.
 DType next_dtype(DType from, DType to) {
   if (loop_dtype(from) != from) return loop_dtype(from);
-  if (is_complex(from)) return is_complex(to) ? to : part_dtype(from);
-  DType before = is_complex(to) ? part_dtype(to) : loop_dtype(to);
+  if (is_complex(from)) return is_complex(to) ? to : real_dtype(from);
+  DType before = is_complex(to) ? real_dtype(to) : loop_dtype(to);
   if (is_float(from) && before != to && is_integer(to)) before = DType::F32;
   return from == before ? to : before;
 }

@@ -200,12 +200,12 @@ class Reduction {
   std::vector<Total> partials_;
 };
 
-ParallelTask reduction_task(const std::shared_ptr<Reduction>& reduce_kind) {
-  const auto run = [reduce_kind](std::int64_t part) {
-    reduce_kind->run(part);
+ParallelTask reduction_task(const std::shared_ptr<Reduction>& reduction) {
+  const auto run = [reduction](std::int64_t part) {
+    reduction->run(part);
     return std::int64_t{0};
   };
-  return {reduce_kind->parts(), run, [reduce_kind] { reduce_kind->finish(); }};
+  return {reduction->parts(), run, [reduction] { reduction->finish(); }};
 }
 
 }  // namespace

@@ -179,7 +179,7 @@ void start_scatter(const kernel::Local& local, Lowering& lowering) {
       copy_whole(dtype, local.operands[i], local.results[i], lowering);
     } else if (kind == Mode::Sum && is_complex(dtype)) {
       const LocalBuffer parts{{{0, 2 * volume(local.results[i].box)}}, local.results[i].offset};
-      fill(dtype == DType::C64 ? DType::F32 : DType::F64, {.real = -0.0}, parts, lowering);
+      fill(real_dtype(dtype), {.real = -0.0}, parts, lowering);
     } else {
       fill(dtype, kind == Mode::Sum ? Scalar{.real = -0.0} : scalar::identity(kind, dtype), local.results[i],
            lowering);

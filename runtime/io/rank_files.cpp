@@ -262,7 +262,11 @@ StoredTensor join_shards(const std::vector<RankShard>& shards, const Rules& rule
   // The whole shape is what is sought, and any that divides gives the same sharding.
   const Shape divisible(first.type.shape.size(), mesh->size());
   const Layout layout = plain_layout(sharding_of_rule(rules, rule, divisible, mesh), divisible).layout;
-  check_on_mesh(layout, *mesh, "--from-mesh");
+  // Axes are found by their places, so the rule's own mesh may have other names for them.
+  Mesh renamed = *mesh;
+  for (std::size_t i = 0; i < std::min(renamed.axes.size(), layout.mesh->axes.size()); ++i)
+    renamed.axes[i].name = layout.mesh->axes[i].name;
+  check_on_mesh(layout, renamed, "--from-mesh");
   if (!layout.is_spec())
     bad_input("rank files need a sharding that has a PartitionSpec", "write it as P(...)");
 

@@ -94,7 +94,7 @@ Tensor complex_extreme(ScalarOp op, const Type& type, const Tensor& a, const Ten
 
 Tensor on_complex(ScalarOp op, const Type& type, const Tensor& a, const Tensor& b) {
   using enum ScalarOp;
-  const Type part_type{Tensor({type.dtype, {0}}).real_dtype(), type.shape};
+  const Type part_type{real_dtype(type.dtype), type.shape};
   if (op == Complex) return complex_of(on_scalars(Real, part_type, a, a), on_scalars(Real, part_type, b, b));
   if (!is_complex(a.type().dtype)) return complex_of(on_scalars(Convert, part_type, a, a), Tensor(part_type));
   if (op == Real || op == Imag) return part_of(a, op == Real ? 0 : 1);

@@ -73,10 +73,7 @@ std::span<const std::byte> Tensor::bytes_at(std::int64_t i) const {
   return std::span(bytes_).subspan(i * byte_width(type_.dtype), byte_width(type_.dtype));
 }
 
-DType Tensor::real_dtype() const {
-  if (!is_complex(type_.dtype)) return type_.dtype;
-  return type_.dtype == DType::C64 ? DType::F32 : DType::F64;
-}
+DType Tensor::real_dtype() const { return meshard::real_dtype(type_.dtype); }
 
 Real Tensor::real(std::int64_t i) const {
   if (!reals_.empty()) return reals_[i];

@@ -218,7 +218,7 @@ Bytes dense_bytes(const DenseText& dense, const Type& type) {
       std::ssize(dense.numbers) != parts * element_count(dense.shape))
     bad_input(fmt::format("the constant's elements are not all of dtype {}", dtype_name(type.dtype)));
   DType part = type.dtype;
-  if (dense.complex) part = type.dtype == DType::C64 ? DType::F32 : DType::F64;
+  if (dense.complex) part = real_dtype(type.dtype);
   const std::size_t width = byte_width(part);
   Bytes bytes(dense.numbers.size() * width);
   for (std::size_t i = 0; i < dense.numbers.size(); ++i) {
@@ -258,8 +258,7 @@ std::string element_text(Scalar number, DType dtype) {
     if (is_unsigned_integer(dtype)) return std::to_string(bits);
     return std::to_string(scalar_at(reinterpret_cast<const std::byte*>(&bits), dtype).integer);
   }
-  if (is_complex(dtype))
-    return fmt::format("({}, 0.0)", element_text(number, dtype == DType::C64 ? DType::F32 : DType::F64));
+  if (is_complex(dtype)) return fmt::format("({}, 0.0)", element_text(number, real_dtype(dtype)));
   if (dtype == DType::F64) return wide_float_text<double, std::uint64_t>(number.real);
   if (dtype == DType::F32) return wide_float_text<float, std::uint32_t>(static_cast<float>(number.real));
   return narrow_float_text(number.real, dtype);
