@@ -1,7 +1,7 @@
 """Times meshard beside its peers, in turns, and prints the results as Markdown tables.
 
-JAX is timed where the Python that runs this has it. Execution is timed with --isolate, so that on both
-sides every device has its own memory and does its own work.
+JAX is timed where the Python that runs this has it, with Flax and Optax. Execution is timed with --isolate, so
+that on both sides every device has its own memory and does its own work.
 """
 
 import argparse
@@ -46,6 +46,17 @@ PROGRAMS = [
     ("Training step", "training_step"),
     ("Llama block", "llama"),
     ("Stencil with halos, 4096x4096", "stencil"),
+]
+
+EXPORTED_STEPS = [
+    ("examples/train_step.py", "small"),
+    ("A decoder with FSDP, `data=4,model=2`", "decoder_fsdp"),
+    ("A decoder with dropout, `data=2,model=4`", "decoder_dropout"),
+    ("ResNet, `data=8`", "resnet"),
+]
+SEARCHED_STEPS = [
+    ("examples/train_step.py: 80 scanned layers of width 8,192 on 256 devices", "large", 256),
+    ("A Flax decoder with Adam: 32 unrolled layers of width 4,096 on 64 devices", "decoder_7b", 64),
 ]
 
 Timer = Callable[[], float]
@@ -149,6 +160,12 @@ class Bench:
         sizes = [f"-D{size}" for size in [f"LAYERS={layers}", *LARGE_LLAMA.split()]]
         return [self.meshard, command, HERE / "programs/llama.shard", *sizes]
 
+    def module(self, step: str) -> Path:
+        path = self.scratch / f"{step}.mlir"
+        if not path.exists():
+            path.write_text(output(sys.executable, "-B", HERE / "jax_peer.py", "step_text", step))
+        return path
+
     def race(self, title: str, peer: str, theirs: Timer, ours: Timer) -> list[str]:
         """The turn with the median ratio."""
         if peer == "JAX" and not HAS_JAX:
@@ -233,21 +250,25 @@ class Bench:
         yield ["examples/train_step.py, from StableHLO", "meshard", "Peer", "Speed"]
         if not HAS_JAX:
             return
-        large, small = self.scratch / "large.mlir", self.scratch / "small.mlir"
-        for module in (large, small):
-            module.write_text(output(sys.executable, "-B", HERE / "jax_peer.py", "step_text", module.stem))
         yield self.race(
             "Planning 80 layers of width 8,192 on 256 devices (JAX: compiling)",
             "JAX",
             partial(jax_seconds, "compile_step", "large"),
-            partial(wall_seconds, self.meshard, "plan", large, "--format", "json"),
+            partial(wall_seconds, self.meshard, "plan", self.module("large"), "--format", "json"),
         )
         yield self.race(
             "Running 2 layers of width 512 on 8 devices",
             "JAX",
             partial(jax_seconds, "run_step", "small"),
-            partial(self.execute_seconds, small),
+            partial(self.execute_seconds, self.module("small")),
         )
+
+    def search(self) -> Rows:
+        yield ["Searching for h100, with `--fresh` (JAX: one compile)", "meshard", "Peer", "Speed"]
+        for title, step, devices in SEARCHED_STEPS if HAS_JAX else []:
+            flags = ["--fresh", "--hardware", "h100", "--device-count", devices]
+            ours = partial(wall_seconds, self.meshard, "search", self.module(step), *flags, runs=3)
+            yield self.race(title, "JAX", partial(jax_seconds, "compile_step", step), ours)
 
     def calls(self) -> Rows:
         yield ["A call that does next to nothing, on 8 devices", "meshard.jit", "jax.jit", "Speed"]
@@ -265,12 +286,11 @@ class Bench:
         yield ["Step, run by XLA", "Partitioned by", "Moved", "Collectives", "Memory per device", "Time", "Speed"]
         if not HAS_JAX:
             return
-        example = self.scratch / "train_step.mlir"
-        example.write_text(output(sys.executable, "-B", HERE / "jax_peer.py", "step_text", "small"))
-        for module in [example, *self.own_modules]:
+        steps = [(title, self.module(step)) for title, step in EXPORTED_STEPS]
+        for name, module in steps + [(own.stem, own) for own in self.own_modules]:
             figures = self.export_figures(module)
             speed = f"{figures['xla']['seconds'] / figures['export']['seconds']:.2f}x"
-            for title, who, row in ((module.stem, "XLA", figures["xla"]), ("", "meshard", figures["export"])):
+            for title, who, row in ((name, "XLA", figures["xla"]), ("", "meshard", figures["export"])):
                 sizes = [f"{row[key] / MIB:.1f} MiB" for key in ("bytes", "memory")]
                 cells = [sizes[0], str(row["collectives"]), sizes[1], duration(row["seconds"])]
                 yield [title, who, *cells, "" if title else speed]
@@ -410,7 +430,7 @@ class Bench:
 
 
 def main() -> None:
-    tables = ["planning", "execution", "modules", "calls", "export", "export_bytes"]
+    tables = ["planning", "execution", "modules", "search", "calls", "export", "export_bytes"]
     tables += ["files", "scale", "growth", "layouts"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"some of: {', '.join(tables)}")

@@ -2,7 +2,9 @@
 
 jax_peer.py matmul | stencil | training_step | llama | compile_llama | layout | indices
 jax_peer.py reshard SHAPE FROM TO
-jax_peer.py compile_step | run_step | step_text large|small    (examples/train_step.py; the last prints its module)
+jax_peer.py compile_step | run_step | step_text STEP    (the last prints its module)
+
+A STEP is large or small, for examples/train_step.py, or one of those in flax_steps.py.
 """
 
 import ast
@@ -154,7 +156,15 @@ def reshard(shape: str, source: str, target: str) -> Work:
     return Work(mesh_of(x=4, y=2), lambda a: [a], [(sizes, spec(source))], [spec(target)])
 
 
-def lowered_step(size: str) -> Any:
+def lowered_step(name: str) -> Any:
+    if name in ("large", "small"):
+        return example_step(name)
+    import flax_steps  # only these steps need Flax
+
+    return flax_steps.lowered_step(name, mesh_of)
+
+
+def example_step(size: str) -> Any:
     """The example's training step: as wide and deep as a 70B model, or small enough to run."""
     lower = runpy.run_path(str(Path(__file__).resolve().parents[2] / "examples/train_step.py"))["lower"]
     names = ("LAYERS", "VOCABULARY", "WIDTH", "HEADS", "BATCH", "SEQUENCE")
