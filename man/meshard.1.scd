@@ -302,7 +302,8 @@ A module's page is in the terms of its Python, and has under 100 lines:
 	Print XLA's bytes beside the plan's by source line, the greatest waste first, and the
 	one-line changes that would make XLA move less, each with what it saves. _dump_ is the
 	compiled module, or a folder of dumps, as for *explain*; without one, the prediction serves.
-	With *--partitioner xla*, it is the prediction that stands beside the dump.
+	With *--partitioner xla*, it is the prediction that stands beside the dump. A line's reason
+	is that of its dearest collective, or names the one that is predicted in its place.
 
 *--format* *html*
 	Print one self-contained page, with a timeline, the memory curve, transfers by source line

@@ -18,11 +18,20 @@ using BytesByText = std::map<std::string, std::int64_t>;
 
 struct LineTotals {
   std::int64_t dumped = 0, predicted = 0, planned = 0, fixed = 0;
-  BytesByText collectives, reasons;
+  BytesByText dumped_collectives, predicted_collectives;
+  std::map<std::string, BytesByText> reasons;  // by predicted collective
 };
 
 std::string dearest(const BytesByText& bytes) {
   return bytes.empty() ? "" : std::ranges::max_element(bytes, {}, &BytesByText::value_type::second)->first;
+}
+
+// A dump may have a collective that is not predicted.
+std::string reason_for(const LineTotals& line, const std::string& collective) {
+  if (line.reasons.contains(collective)) return dearest(line.reasons.at(collective));
+  if (line.reasons.empty()) return "";
+  const std::string other = dearest(line.predicted_collectives);
+  return "predicted as " + other + ": " + dearest(line.reasons.at(other));
 }
 
 std::string line_name(const Plan& plan, const Step& step) {
@@ -44,18 +53,18 @@ std::vector<LineWaste> waste_by_line(const Plan& plan, const FixSearch& search, 
   for (const Communication& transfer : communications(search.before)) {
     LineTotals& line = lines[line_name(search.before, transfer.step)];
     line.predicted += transfer.bytes();
-    line.reasons[transfer.reason] += transfer.bytes();
-    if (dump != nullptr) continue;
     const std::string axes = axes_text(*transfer.source.layout.mesh, transfer.phase.axes);
-    line.collectives[std::string(collective_name(transfer.phase.collective)) +
-                     (axes.empty() ? "" : " over " + axes)] += transfer.bytes();
+    const std::string collective =
+        std::string(collective_name(transfer.phase.collective)) + (axes.empty() ? "" : " over " + axes);
+    line.predicted_collectives[collective] += transfer.bytes();
+    line.reasons[collective][transfer.reason] += transfer.bytes();
   }
   for (const CollectiveRow& row : dump != nullptr ? dump->collectives : std::vector<CollectiveRow>()) {
     for (const CollectiveSite& site : row.sites) {
       const std::string path = site.source.text();
       LineTotals& line = lines[site.source.file.empty() ? kNoLine : path.substr(path.rfind('/') + 1)];
       line.dumped += site.bytes_moved.value_or(0);
-      line.collectives[row.seen.op + " over " + axes_label(row)] += site.bytes_moved.value_or(0);
+      line.dumped_collectives[row.seen.op + " over " + axes_label(row)] += site.bytes_moved.value_or(0);
     }
   }
 
@@ -63,8 +72,10 @@ std::vector<LineWaste> waste_by_line(const Plan& plan, const FixSearch& search, 
   for (const auto& [source, line] : lines) {
     const std::int64_t xla = dump != nullptr ? line.dumped : line.predicted;
     const std::int64_t fixed = std::max<std::int64_t>(xla + line.fixed - line.predicted, 0);
+    const std::string collective =
+        dearest(dump != nullptr ? line.dumped_collectives : line.predicted_collectives);
     if (xla > 0 || line.planned > 0 || fixed > 0)
-      found.push_back({source, xla, line.planned, fixed, dearest(line.collectives), dearest(line.reasons)});
+      found.push_back({source, xla, line.planned, fixed, collective, reason_for(line, collective)});
   }
   std::ranges::stable_sort(found, {},
                            [](const LineWaste& line) { return std::pair(-line.waste(), -line.xla_bytes); });

@@ -17,7 +17,7 @@ struct LineWaste {
   std::int64_t plan_bytes = 0;
   std::int64_t fixed_bytes = 0;  // XLA's, with all the fixes
   std::string collective;        // XLA's dearest there: "all-gather over fsdp"
-  std::string reason;            // for the dearest that is predicted there
+  std::string reason;            // for that one, or for the dearest that is predicted in its place
 
   // Against the better of the plan and the fixes. Negative where both move more.
   [[nodiscard]] std::int64_t waste() const;

@@ -97,5 +97,19 @@ TEST_CASE("an argument whose name has no word in it gets advice like any other")
   CHECK(here.run("meshard plan p.mlir --against").status == 0);
 }
 
+TEST_CASE("a line's reason is that of the collective beside it") {
+  const Workspace here;
+  const std::string plan = "meshard plan $SOURCE/examples/train_step.mlir --format tsv --against";
+  const std::string line = " | grep ^train_step.py:39";
+  CHECK_THAT(here.run(plan + line).out, mentions("all-to-all over fsdp") && !mentions("partial"));
+
+  here.write("step.hlo",
+             "HloModule jit_train_step, is_scheduled=true, num_partitions=8\n"
+             "ENTRY %main_spmd (p: f32[8]) -> f32[8] {\n"
+             "  ROOT %r = f32[8] all-reduce(%p), replica_groups={{0,1,2,3,4,5,6,7}}, "
+             "metadata={op_name=\"dot\" source_file=\"train_step.py\" source_line=39}\n}\n");
+  CHECK_THAT(here.run(plan + " step.hlo" + line).out, mentions("\tpredicted as all-to-all over fsdp: "));
+}
+
 }  // namespace
 }  // namespace meshard
