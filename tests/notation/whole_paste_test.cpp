@@ -161,7 +161,7 @@ TEST_CASE("what follows a sharding is refused if it could be more of it, and oth
                       {"index_map={0: s_[:], 1: s_[:]}, mode=SUM", "also has"},
                       {"{devices=[4]<=[4] shard_as 1 last_tile_dim_replicate}", "directly after the devices"},
                       {"P('x'), unreduced={'y'}", "also has"},
-                      {"sharding=P('x') sharding=P('y')", "also has"},
+                      {"sharding=P('x') sharding=P('y')", "given twice"},
                       {"it went from P('x') over to P('y') at last", "also has"},
                       {"{devices=[4]<=[4]} {replicated}", "also has"},
                       {"{devices=[2,2]<=[4]} last_tile_dim_replicate", "also has"},

@@ -54,16 +54,11 @@ NamedAxes axes_in(const Term& term, const Mesh& mesh) {
   return axes;
 }
 
-void read_spec_keyword(const Term& field, const Mesh& mesh, NamedSharding& spec) {
-  if (field.key() == "unreduced") {
-    spec.unreduced = axes_in(field.value(), mesh);
-  } else if (field.key() == "reduced") {
-    spec.replicated = axes_in(field.value(), mesh);
-  } else if (field.key() != "unreduced_kind") {
-    unexpected(field, "unreduced=, unreduced_kind= or reduced=");
-  } else if (!field.value().is_none()) {
-    spec.mode = reduction_in(field.value());
-  }
+void read_spec_keywords(Terms arguments, const Mesh& mesh, NamedSharding& spec) {
+  if (const Term* axes = find_field(arguments, {"unreduced"})) spec.unreduced = axes_in(*axes, mesh);
+  if (const Term* axes = find_field(arguments, {"reduced"})) spec.replicated = axes_in(*axes, mesh);
+  if (const Term* kind = find_field(arguments, {"unreduced_kind"}); kind != nullptr && !kind->is_none())
+    spec.mode = reduction_in(*kind);
 }
 
 // {U:y}, {R:y} and {V:y}. Older versions of JAX list the varying axes bare: {x,y}.
@@ -246,7 +241,8 @@ NamedSharding spec_in(Terms arguments, const Mesh& mesh) {
   for (std::size_t i = 0; i < arguments.size();) {
     const Term& term = arguments[i];
     if (term.is_field() && term.text == "=") {
-      read_spec_keyword(term, mesh, spec);
+      if (term.key() != "unreduced" && term.key() != "reduced" && term.key() != "unreduced_kind")
+        unexpected(term, "unreduced=, unreduced_kind= or reduced=");
       ++i;
     } else if (term.is_named({"UNCONSTRAINED"}) || term.text == "UNCONSTRAINED") {
       spec.dims.emplace_back();
@@ -256,6 +252,7 @@ NamedSharding spec_in(Terms arguments, const Mesh& mesh) {
       i = add_axes(arguments, i, mesh, spec.dims.emplace_back());
     }
   }
+  read_spec_keywords(arguments, mesh, spec);
   return spec;
 }
 

@@ -8,6 +8,15 @@
 #include "dsl/support/error.hpp"
 
 namespace meshard {
+namespace {
+
+[[noreturn]] void given_twice(std::string_view key, const Term& first, const Term& second) {
+  bad_input(
+      fmt::format("{} is given twice, as {} and {}", key, excerpt(first.source), excerpt(second.source)),
+      "give it once");
+}
+
+}  // namespace
 
 std::string_view Term::name() const {
   if (kind != Kind::Word && kind != Kind::Call && kind != Kind::Subscript) return {};
@@ -23,15 +32,21 @@ bool Term::is_field() const {
 }
 
 const Term* find_field(Terms terms, std::initializer_list<std::string_view> keys) {
+  const Term* first = nullptr;
   for (const Term& term : terms) {
-    if (term.is_field() && std::ranges::find(keys, term.key()) != keys.end()) return &term.value();
+    if (!term.is_field() || std::ranges::find(keys, term.key()) == keys.end()) continue;
+    if (first == nullptr) first = &term;
+    if (term.key() == first->key() && term.value().source != first->value().source)
+      given_twice(term.key(), first->value(), term.value());
   }
-  return nullptr;
+  return first == nullptr ? nullptr : &first->value();
 }
 
 const Term* argument(const Term& call, std::size_t position, std::initializer_list<std::string_view> keys) {
-  if (const Term* field = find_field(call.items, keys)) return field;
-  return position < call.items.size() && !call.items[position].is_field() ? &call.items[position] : nullptr;
+  const Term* field = find_field(call.items, keys);
+  if (position >= call.items.size() || call.items[position].is_field()) return field;
+  if (field != nullptr) given_twice(*keys.begin(), call.items[position], *field);
+  return &call.items[position];
 }
 
 const Term& required(const Term& call, std::size_t position, std::initializer_list<std::string_view> keys) {

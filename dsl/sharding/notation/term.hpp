@@ -56,7 +56,7 @@ std::vector<Term> parse_terms(std::string_view text, std::string_view what,
 // The term that `text` starts with, whatever follows it.
 Term parse_first_term(std::string_view text, std::string_view what);
 
-// The value of the first field with one of these keys, or null.
+// The value of the first field with one of these keys, or null. Refuses a second value for its key.
 const Term* find_field(Terms terms, std::initializer_list<std::string_view> keys);
 
 // A call's argument with one of these keys, or else the one at `position`; null if there is neither.
