@@ -1256,7 +1256,7 @@ Maps and lists nest to any depth, and their keys and positions, joined by dots, 
 the tensors. A tensor is a type in any notation, a list of sizes (f32), or a map with
 *shape* and optionally *dtype*. For *--stored*, a type may carry its sharding, as
 *float32[8@x,4]* does, and a map may have *partition\_spec* and *mesh*, as in MaxText's
-_named\_shardings.json_.
+_named\_shardings.json_. Meshes that differ are refused, unless *--mesh* takes their place.
 
 ```
 $ cat tree.yaml

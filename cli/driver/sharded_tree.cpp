@@ -30,6 +30,11 @@ Policy policy_of(const Arguments& arguments) {
 
 MeshPtr mesh_of(const Arguments& arguments, const ParameterTree& tree, Policy policy) {
   const bool names_mesh = arguments.has("--mesh") || arguments.has("--devices");
+  if (policy == Policy::Stored && tree.other_mesh && !names_mesh) {
+    bad_input(fmt::format("the tree's tensors are on different meshes, {} and {}", mesh_text(*tree.mesh),
+                          mesh_text(*tree.other_mesh)),
+              "choose one for all with --mesh, or give each mesh's tensors a file of their own");
+  }
   if (policy == Policy::Stored && tree.mesh && !names_mesh) return tree.mesh;
   if (policy == Policy::Stored && names_mesh && !tree.parameters.empty() && tree.parameters[0].layout) {
     bad_input("--stored keeps the checkpoint's own mesh, " + mesh_text(*tree.mesh),

@@ -83,8 +83,11 @@ class TreeReader {
       }
       parameter.sharding += ")";
     }
-    if (const YamlNode* mesh = node.find("mesh"); mesh != nullptr && !tree_.mesh)
-      tree_.mesh = read_mesh_record(*mesh);
+    if (const YamlNode* record = node.find("mesh")) {
+      const MeshPtr mesh = read_mesh_record(*record);
+      if (!tree_.mesh) tree_.mesh = mesh;
+      if (!same_mesh(*mesh, *tree_.mesh)) tree_.other_mesh = mesh;
+    }
     return parameter;
   }
 

@@ -22,7 +22,8 @@ struct Parameter {
 
 struct ParameterTree {
   std::vector<Parameter> parameters;
-  MeshPtr mesh;  // if the source has one
+  MeshPtr mesh;        // if the source has one
+  MeshPtr other_mesh;  // if its records disagree
 };
 
 // Names are the nested keys and positions joined by dots, in written order.

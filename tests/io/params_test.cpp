@@ -207,3 +207,13 @@ TEST_CASE("a name with a typeset dash is the same name in trees, rules and the R
              mentions("\na–b\tf32[4]\tP('x'") && mentions("\n\\=1+1\t"));
   CHECK_THAT(here.run(R"(echo '–load("a–b.npy")' | meshard repl)").err, mentions("cannot open 'a–b.npy'"));
 }
+
+TEST_CASE("stored shardings on meshes that differ are refused") {
+  const testing::Workspace here;
+  here.write("t.yaml",
+             "a: {shape: [8], partition_spec: [x], mesh: {axis_names: [x], shape: [2]}}\n"
+             "b: {shape: [8], partition_spec: [x], mesh: {axis_names: [x], shape: [4]}}\n");
+  CHECK_THAT(here.run("meshard params t.yaml --stored").err, mentions("different meshes, x=2 and x=4"));
+  CHECK(here.run("meshard params t.yaml --stored --mesh x=4").status == 0);
+  CHECK(here.run("sed -i 's/4/2/' t.yaml; meshard params t.yaml --stored").status == 0);
+}
