@@ -458,6 +458,7 @@ time and fits in a device's memory at its peak. It prints that plan beside the b
 parallelism, FSDP, context parallelism, Megatron with and without sequence parallelism, expert
 parallelism, their mixtures and the program's own shardings, none of which is better. Then come
 rules by name for *params* and *convert*, constraints by source line, and Python for JAX.
+Where a mesh axis only repeats the work, it says how few devices would do as well.
 docs/search.md has the method and its limits.
 
 The program's annotations and *shard_map* regions are kept, and so is the mesh that they are

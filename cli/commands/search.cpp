@@ -149,12 +149,13 @@ std::optional<search::PlanFigures> fit_on_more_devices(const search::SearchProbl
 }
 
 void print_search_keys(Format format, const PlannedProgram& planned, const SearchReport& report) {
-  Topology topology = report.options.topology;
-  topology.memory = report.options.memory;
+  PlanEstimate estimate = estimate_plan(planned, report.options.topology);
+  estimate.topology.memory = report.options.memory;
+  check_given_memory(planned);
   Emitter out(format);
   emit_search_keys(out.begin_object(), report);
   emit_plan_keys(out, planned);
-  emit_plan_estimate_keys(out, planned, estimate_plan(planned, std::move(topology)));
+  emit_plan_estimate_keys(out, planned, estimate);
   emit_memory_keys(out, planned);
   out.key("notes").strings(plan_caveats(planned.plan, Grouping::ByLine), false).end();
 }

@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include "cli/render/plan_report.hpp"
+#include "cli/system/diagnostic.hpp"
 #include "dsl/support/wording.hpp"
 #include "runtime/lower/device_assignment.hpp"
 
@@ -60,6 +61,13 @@ void emit_schedule_keys(Emitter& out, const Schedule& schedule) {
 }
 
 }  // namespace
+
+void check_given_memory(const PlannedProgram& planned) {
+  const std::optional<std::int64_t> memory = planned.script.memory;
+  if (!memory || planned.plan.peak_bytes_per_device <= *memory) return;
+  warn(fmt::format("the plan needs {} on one device, but --memory gives it {}",
+                   bytes_text(planned.plan.peak_bytes_per_device), bytes_text(*memory)));
+}
 
 PlanEstimate estimate_plan(const PlannedProgram& planned, Topology topology) {
   const ir::Module& module = planned.module();

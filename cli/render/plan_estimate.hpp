@@ -20,6 +20,8 @@ struct PlanEstimate {
 
 // Warns if the plan does not fit a device's memory.
 PlanEstimate estimate_plan(const PlannedProgram& planned, Topology topology);
+// Warns if it does not fit in what --memory gives.
+void check_given_memory(const PlannedProgram& planned);
 
 // On a topology of version 1. One of version 2 has its figures in the summary page.
 std::string estimate_text(const PlannedProgram& planned, const PlanEstimate& estimate);

@@ -1,6 +1,7 @@
 #include "cli/render/search_report.hpp"
 
 #include <algorithm>
+#include <cctype>
 
 #include <fmt/core.h>
 
@@ -111,6 +112,16 @@ std::vector<std::string> argument_names(const ir::Module& module) {
   return names;
 }
 
+bool is_python_name(const std::string& name) {
+  constexpr std::string_view kKeywords =
+      " False None True and as assert async await break class continue def del elif else except finally for "
+      "from "
+      "global if import in is lambda nonlocal not or pass raise return try while with yield ";
+  const auto is_allowed = [](unsigned char c) { return c == '_' || std::isalnum(c) != 0; };
+  return name.find_first_not_of("0123456789") == 0 && std::ranges::all_of(name, is_allowed) &&
+         kKeywords.find(" " + name + " ") == std::string_view::npos;
+}
+
 std::string constraint_code(const ir::Module& module, const EditSite& site) {
   return fmt::format("{0} = {1}with_sharding_constraint({0}, {2})", site.name.empty() ? "x" : site.name,
                      module.imported ? "jax.lax." : "", spec_text(*site.layout.mesh, site.layout.sharding));
@@ -145,6 +156,25 @@ std::string comparison_text(const PlanFigures& best, const PlanFigures& other) {
                      seconds_text(computes_more ? best.compute_seconds : exposed_seconds(best)));
 }
 
+// The devices that are left without the axes that split no work and no input.
+int busy_devices(const search::Finalist& best) {
+  const auto& [plan, figures] = best.timed;
+  const Axes axes = search::search_axes(*figures.mesh);
+  int devices = figures.mesh->size();
+  for (std::size_t i = 0; i < best.axes.size(); ++i) {
+    const search::AxisUse& use = best.axes[i];
+    const auto is_split = [&](ArrayId input) {
+      const Layout& layout = plan.arrays[input].layout;
+      return !layout.is_spec() ||
+             std::ranges::count(used_axes(layout.sharding), axes[i].index, &Axis::index) > 0;
+    };
+    if (use.batch + use.sequence + use.experts + use.weight_dims + use.other < kNegligibleShare &&
+        std::ranges::none_of(plan.inputs, is_split))
+      devices /= static_cast<int>(figures.mesh->axes[axes[i].index].size);
+  }
+  return devices;
+}
+
 std::string why_it_won(const SearchReport& report) {
   const search::SearchResult& result = report.result;
   const PlanFigures& best = result.best.timed.figures;
@@ -163,6 +193,13 @@ std::string why_it_won(const SearchReport& report) {
   }
   if (sentences.empty())
     sentences.emplace_back("None of the usual kinds of parallelism applies to this program.");
+  if (const int busy = busy_devices(result.best); busy < best.mesh->size()) {
+    sentences.insert(
+        sentences.begin(),
+        fmt::format(
+            "The step is too small for {} devices, or does not divide among them: {} would do as well.",
+            best.mesh->size(), counted(busy, "device")));
+  }
   return join(sentences, " ");
 }
 
@@ -227,7 +264,8 @@ std::string constraints_text(const SearchReport& report) {
 std::string usage_text(const SearchReport& report) {
   std::vector<std::string> calls;
   for (const std::string& name : argument_names(report.module))
-    calls.push_back(fmt::format("shardings({}, {})", python_literal(name), printable(name)));
+    calls.push_back(
+        fmt::format("shardings({}, {})", python_literal(name), is_python_name(name) ? name : "argument"));
   std::string text =
       calls.empty() ? ""
                     : fmt::format(

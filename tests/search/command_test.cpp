@@ -250,5 +250,30 @@ TEST_CASE("a search refuses what it cannot use") {
   CHECK(here.read("step.shard") == kTraining);
 }
 
+TEST_CASE("a warning tells the user's limit from the chip's memory") {
+  const Outcome outcome = SearchFolder().run(
+      "meshard search step.shard --hardware h100 --device-count 2 --memory 3000 --format json");
+  CHECK(outcome.status == 1);
+  CHECK_THAT(outcome.err, mentions("--memory gives it 2.93 KiB") && !mentions("h100"));
+}
+
+TEST_CASE("devices that only repeat the work are said to be too many") {
+  const SearchFolder here;
+  CHECK_THAT(here.report("search step.shard --hardware h100 --device-count 64").at("why"),
+             mentions("too small for 64 devices") && mentions("1 device would do as well"));
+  CHECK_THAT(here.report("search step.shard -D B=4096 --topology box.yaml").at("why"),
+             !mentions("too small"));
+}
+
+TEST_CASE("an argument's name stands in the Python only if it can") {
+  const std::string name = GENERATE("/", "2x", "lambda", "params");
+  const SearchFolder here;
+  here.write("p.mlir", "module {\nfunc.func public @main(%a: tensor<8xf32> loc(\"" + name +
+                           "\")) -> tensor<8xf32> {\n%0 = stablehlo.negate %a : tensor<8xf32>\n"
+                           "return %0 : tensor<8xf32>\n}\n}\n");
+  CHECK_THAT(here.run("meshard search p.mlir --topology box.yaml").out,
+             mentions("shardings('" + name + "', " + (name == "params" ? name : "argument") + ")"));
+}
+
 }  // namespace
 }  // namespace meshard
