@@ -566,7 +566,7 @@ A chunk's replica id counts the earlier mesh positions that hold the same index.
 	Compare with another sharding by placement: exit 0 if every device holds the
 	same elements with the same meaning, and 1 if not, showing the first device that
 	differs. The notation, axes of size 1 and the way elements are cut into chunks
-	make no difference.
+	make no difference. Nor does a cluster, and a note says so.
 
 *--all*
 	List every row of the table, and cut no notation short.

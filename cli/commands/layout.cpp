@@ -123,8 +123,11 @@ Status run_layout(const Arguments& arguments) {
   if (arguments.has("--mesh"))
     setting.mesh = read_mesh(pasted(arguments, "--mesh"), setting.devices, device_count);
   const std::string text = sharding_text(arguments, type);
-  if (arguments.has("--equals"))
+  if (arguments.has("--equals")) {
+    if (topology_given(arguments))
+      note("--equals compares what devices hold, so the cluster makes no difference");
     return print_comparison(read_sides(text, pasted(arguments, "--equals"), setting), type.type, format);
+  }
 
   const Reading reading = noted(read_paste(text, type.type.shape, setting.mesh, setting.devices));
   const Layout& layout = reading.layout;

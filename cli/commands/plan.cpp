@@ -16,7 +16,6 @@
 #include "cli/render/waste_report.hpp"
 #include "dsl/report/replication.hpp"
 #include "dsl/report/summary.hpp"
-#include "dsl/support/wording.hpp"
 
 namespace meshard {
 namespace {
@@ -99,7 +98,6 @@ Status run_plan(const Arguments& arguments) {
           : print_page(planned, estimate, shown, detail);
   } else if (format == Format::Html) {
     print(plan_html(planned, estimate));
-    if (!shown.empty()) note("what the program shows is not on the page; the other formats have it");
   } else if (format == Format::Tsv) {
     const auto plain_tsv = [&] { return estimate ? estimate_tsv(planned, *estimate) : plan_tsv(planned); };
     print(waste ? waste_tsv(*waste) : plain_tsv());
@@ -116,12 +114,11 @@ Status run_plan(const Arguments& arguments) {
     out.key("notes").strings(plan_caveats(planned.plan, Grouping::ByLine), false);
     out.key("warnings").strings(warnings, false).key("shown").string(shown).end();
   }
+  if (!shown.empty() &&
+      (format == Format::Html || format == Format::Tsv || (format == Format::Text && waste)))
+    note(kNotShownNote);
   for (const std::string& warning : warnings) warn(warning);
-  if (const std::optional<std::int64_t> memory = planned.script.memory;
-      memory && planned.plan.peak_bytes_per_device > *memory) {
-    warn(fmt::format("the plan needs {} on one device, but --memory gives it {}",
-                     bytes_text(planned.plan.peak_bytes_per_device), bytes_text(*memory)));
-  }
+  check_given_memory(planned);
   if (planned.module().main.results.empty() && shown.empty())
     note("the program has no `output`, so nothing needs computing");
   return check_assertions(planned);

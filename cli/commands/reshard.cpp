@@ -88,6 +88,7 @@ ReshardReport read_request(const Arguments& arguments) {
 
 Status run_reshard(const Arguments& arguments) {
   if (!arguments.has("--run")) stop_when_reader_leaves();
+  if (arguments.has("--backend") && !arguments.has("--run")) note("--backend does nothing without --run");
   ReshardReport report = read_request(arguments);
   const Type& type = report.type;
   report.cluster = cluster_of(arguments, std::array{report.from.mesh, report.to.mesh});

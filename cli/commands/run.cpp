@@ -141,6 +141,7 @@ Status run_program(const Arguments& arguments, Transport* transport) {
   }
   if (prints) {
     print_run(planned, summary, format);
+    if (format == Format::Tsv && !summary.shows.empty()) note(kNotShownNote);
     for (const Error& failure : failures) report(failure);
   }
   return failures.empty() ? Status::Success : Status::CheckFailed;

@@ -15,6 +15,10 @@ using ProbeReader = std::function<std::vector<Scalar>(int probe, BoxView box)>;
 // What the program's `show`s print, in order.
 std::string shows_text(const PlannedProgram& planned, const ProbeReader& read = {});
 
+// Noted where the output has no place for that.
+constexpr std::string_view kNotShownNote =
+    "what the program shows is left out here; the plain text, JSON and YAML have it";
+
 struct AssertionResults {
   std::vector<Error> failures;  // each `located`, and with both of its sides
   bool some_need_run = false;

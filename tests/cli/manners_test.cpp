@@ -165,5 +165,22 @@ TEST_CASE("bytes_moved counts what a reshard or a constraint moves for its resul
   CHECK(here.run("meshard plan a.shard").err.empty());
 }
 
+TEST_CASE("a show that the output has no place for gets a note") {
+  const std::string command = "meshard " + std::string(GENERATE("plan --format tsv", "plan --against",
+                                                                "plan --format html", "run --format tsv"));
+  const Workspace here;
+  CHECK_THAT(here.run(command + " -e 'output a = ones(2); show a'").err, mentions("shows is left out"));
+  CHECK_THAT(here.run(command + " -e 'output a = ones(2)'").err, !mentions("shows is left out"));
+}
+
+TEST_CASE("a flag that makes no difference is checked, and gets a note") {
+  const Workspace here;
+  const std::string compare = "meshard layout 8x4 'P(x)' --mesh x=2 --equals 'P(x)' --hardware ";
+  CHECK(here.run(compare + "nonsense").status == 2);
+  CHECK_THAT(here.run(compare + "h100").err, mentions("the cluster makes no difference"));
+  CHECK_THAT(here.run("meshard reshard 8 'P(x)' 'P()' --mesh x=2 --backend cpu").err,
+             mentions("without --run"));
+}
+
 }  // namespace
 }  // namespace meshard
