@@ -981,7 +981,8 @@ assertions and budgets of a program on standard input.
 	gives status 3. A warning names each error that is recorded as a test's answer.
 
 *--max-bytes* _size_, *--max-memory* _size_, *--memory* _size_, *--partitioner* _name_, *--dump-after* _pass_
-	As under PROGRAMS, for each test that does not give its own.
+	As under PROGRAMS, for each test that does not give its own. A test whose command
+	is refused only because of them fails, and the refusal is not recorded.
 
 *--hardware* _name_, *--topology* _file_
 	As for *plan*, likewise.

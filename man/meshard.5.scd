@@ -1440,7 +1440,9 @@ Lines of this form among the leading comments, with *//* for *#* in a module, ch
 The words are quoted as in a shell, without expansion. The command runs in the
 file's folder. It gets the file as its _program_ if it takes one, and as its standard
 input, which suits *repl* and *explain*. Arguments alone, such as *-D N=4*, go to the
-default commands. Several lines are recorded one after the other.
+default commands, though those that choose what is printed go only to *plan*. Several lines are
+recorded one after the other. With *--dump-after*, the program is also planned, to check its
+assertions and the budgets, unless the line names its command and another has *!*.
 
 Where a line names a command that refuses its input (status 2), the message and
 the status are recorded too. Any other failure fails the test, unless *!* says that

@@ -249,7 +249,7 @@ std::string dump_after(const Arguments& arguments) {
   std::string text;
   try {
     Program program = read_program(script);
-    if (!program.assertions.empty()) warn("--dump-after only prints the IR, so assertions are not checked");
+    if (!program.assertions.empty()) warn(kDumpSkipsAssertions);
     if (pass == kLastPass) {
       const PlanOptions options = plan_options(script, program.module);
       return plan_text(make_plan(std::move(program.module), options));

@@ -77,6 +77,9 @@ std::vector<Error> budget_failures(const PlannedProgram& planned);
 // For --dump-after: the IR after that pass. The later passes do not run, so flags that need a plan are
 // refused.
 std::string dump_after(const Arguments& arguments);
+// Its warning for a program that has some. `meshard test` looks for it.
+constexpr std::string_view kDumpSkipsAssertions =
+    "--dump-after only prints the IR, so assertions are not checked";
 
 // Where the error has a span: the same error, with the file, line and column before its cause, and the
 // source, a caret and the chain of calls after it.

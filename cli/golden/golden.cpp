@@ -9,7 +9,7 @@
 
 #include <fmt/core.h>
 
-#include "cli/command.hpp"
+#include "cli/command_line.hpp"
 #include "cli/golden/diff.hpp"
 #include "cli/golden/discovery.hpp"
 #include "cli/golden/migration.hpp"
@@ -93,6 +93,17 @@ std::vector<Invocation> invocations_of(std::string_view text, std::string_view c
   return invocations;
 }
 
+// What the line gives a flag that takes a value, or else what the command line does.
+std::string value_given(const Invocation& invocation, const TestOptions& options, const std::string& flag) {
+  const std::vector<std::string>& words = invocation.words;
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    if (words[i] == flag && i + 1 < words.size()) return words[i + 1];
+    if (words[i].starts_with(flag + "=")) return words[i].substr(flag.size() + 1);
+  }
+  const auto given = std::ranges::find(options.flags, flag, &TestOptions::Flag::first);
+  return given == options.flags.end() ? "" : given->second;
+}
+
 // Adds the file where the command takes a program, and a device count that is the same on every machine.
 std::vector<std::string> full_arguments(const Invocation& invocation, const Subject& subject) {
   std::vector<std::string> words = invocation.words;
@@ -108,7 +119,12 @@ std::vector<std::string> full_arguments(const Invocation& invocation, const Subj
     return std::ranges::any_of(words, [&](const std::string& word) { return word.starts_with(flag); });
   };
   const bool names_cluster = gives("--hardware") || gives("--topology");
+  const std::string pass =
+      takes("--dump-after") ? value_given(invocation, subject.options, "--dump-after") : "";
   for (const auto& [flag, value] : subject.options.flags) {
+    const bool changes_dump =
+        flag == "--dump-after" || flag == "--partitioner" || (flag == "--memory" && pass == "partition");
+    if (!pass.empty() && !changes_dump) continue;
     if (names_cluster && (flag == "--hardware" || flag == "--topology")) continue;
     // The budgets are for plans, and a log has none.
     if (takes(flag) && !gives(flag) && command->name != "explain")
@@ -136,14 +152,29 @@ struct Transcript {
   std::string text;
   bool structured = false;  // JSON or YAML
   bool needs_run = false;   // for its assertions
+  bool needs_plan = false;  // for its assertions or the budgets, since only the IR was printed
   bool ran = false;         // the program was executed, by this command or for it
   std::string error;        // the first line of one that is recorded
 };
 
-bool asks_for_structure(const std::vector<std::string>& words) {
-  const std::string line = join(words, "=") + "=";
-  return line.find("=--format=json=") != std::string::npos ||
-         line.find("=--format=yaml=") != std::string::npos;
+// The same program for another command, without the flags that choose what is printed.
+Invocation check_with(const Command& checker, const Invocation& invocation) {
+  const Command& command = *std::ranges::find(commands(), invocation.words.front(), &Command::name);
+  const Arguments arguments = parse_arguments(command, std::span(invocation.words).subspan(1));
+  Invocation check{.words = {checker.name}};
+  for (const Option& option : checker.options) {
+    if (option.name == "--format" || option.name == "--dump-after" || option.name == "--against") continue;
+    if (option.is_flag() && option.value.empty()) continue;
+    for (const std::string& value : arguments.all(option.name)) {
+      if (option.is_flag()) check.words.push_back(option.name);
+      check.words.push_back(value);
+    }
+  }
+  return check;
+}
+
+Ending ending_of(const Invocation& invocation, const Subject& subject) {
+  return run_meshard(full_arguments(invocation, subject), folder_of(subject.file), subject.file);
 }
 
 std::string first_error(std::string_view messages) {
@@ -155,22 +186,32 @@ std::string first_error(std::string_view messages) {
 
 // What to record. --update must never bless a failed assertion or a crash, so those need asking for.
 Transcript transcript_of(const Invocation& invocation, const Subject& subject) {
-  const Ending ending =
-      run_meshard(full_arguments(invocation, subject), folder_of(subject.file), subject.file);
-  const bool structured = asks_for_structure(invocation.words);
+  const Ending ending = ending_of(invocation, subject);
+  const std::string format = value_given(invocation, subject.options, "--format");
+  const bool structured = format == "json" || format == "yaml";
   const std::string command = "meshard " + invocation.words.front();
   if (ending.signal != 0)
     fail(fmt::format("{} was killed: {}", command, strsignal(ending.signal)), ending.errors);
   if (ending.status == 0) {
     if (invocation.must_fail) fail(command + " succeeded, but '!' says that it must fail", "");
-    return {.text = ending.output,
-            .structured = structured,
-            .needs_run = ending.errors.find(kNeedsRunNote) != std::string::npos};
+    const bool dumps = (invocation.words.front() == "plan" || invocation.words.front() == "hlo") &&
+                       !value_given(invocation, subject.options, "--dump-after").empty();
+    const bool has_budget = std::ranges::any_of(subject.options.flags, [](const TestOptions::Flag& flag) {
+      return flag.first.starts_with("--max-");
+    });
+    return {
+        .text = ending.output,
+        .structured = structured,
+        .needs_run = ending.errors.find(kNeedsRunNote) != std::string::npos,
+        .needs_plan = dumps && (has_budget || ending.errors.find(kDumpSkipsAssertions) != std::string::npos)};
   }
   const bool expected = invocation.must_fail
                             ? ending.status <= static_cast<int>(Status::RuntimeFailure)
                             : invocation.chosen && ending.status == static_cast<int>(Status::BadInput);
   if (!expected) fail(fmt::format("{} ended with status {}", command, ending.status), ending.errors);
+  if (ending.status == static_cast<int>(Status::BadInput) && !subject.options.flags.empty() &&
+      ending_of(invocation, {subject.file, subject.is_module, TestOptions()}).status != ending.status)
+    fail(command + " refuses this test only with the flags given to 'meshard test'", ending.errors);
   return {.text = fmt::format("{}{}[exit status {}]\n", ending.output, ending.errors, ending.status),
           .structured = structured,
           .error = ending.status == static_cast<int>(Status::CheckFailed) ? "" : first_error(ending.errors)};
@@ -179,20 +220,24 @@ Transcript transcript_of(const Invocation& invocation, const Subject& subject) {
 std::vector<Transcript> transcripts_of(const fs::path& file, const TestOptions& options) {
   const std::string text = straighten_outside_strings(read_text(file));
   const Subject subject{file, is_stablehlo(text), options};
-  std::vector<Invocation> invocations = invocations_of(text, subject.is_module ? "//" : "#");
+  const std::vector<Invocation> invocations = invocations_of(text, subject.is_module ? "//" : "#");
+  const bool expects_failure = std::ranges::any_of(invocations, &Invocation::must_fail);
+  TestOptions without_dump = options;
+  std::erase_if(without_dump.flags,
+                [](const TestOptions::Flag& flag) { return flag.first == "--dump-after"; });
+  const Subject checked{file, subject.is_module, without_dump};
   std::vector<Transcript> transcripts;
-  for (Invocation& invocation : invocations) {
+  for (const Invocation& invocation : invocations) {
     transcripts.push_back(transcript_of(invocation, subject));
     transcripts.back().ran = invocation.words.front() == "run";
     if (invocations.size() > 1)
       transcripts.back().heading =
           fmt::format("{}# test: {}\n", transcripts.size() == 1 ? "" : "\n", invocation.written);
+    if (transcripts.back().needs_plan && !(invocation.chosen && expects_failure))
+      transcripts.back().needs_run = transcript_of(check_with(plan_command(), invocation), checked).needs_run;
     if (invocation.chosen || !transcripts.back().needs_run) continue;
     transcripts.back().ran = true;
-    invocation.words.front() = "run";
-    std::erase_if(invocation.words,
-                  [](const std::string& word) { return word == "--brief" || word == "--all"; });
-    transcript_of(invocation, subject);
+    transcript_of(check_with(run_command(), invocation), checked);
   }
   return transcripts;
 }
@@ -260,7 +305,9 @@ void compare_with_golden(TestResult& result, const TestOptions& options) {
 // Only its assertions and the budgets can be checked.
 void check_piped_program(const TestOptions& options) {
   std::vector<std::string> words = {"plan", "-"};
-  for (const auto& [flag, value] : options.flags) words.push_back(fmt::format("{}={}", flag, value));
+  for (const auto& [flag, value] : options.flags) {
+    if (flag != "--dump-after") words.push_back(fmt::format("{}={}", flag, value));
+  }
   const Ending ending = run_meshard(words, ".", "/dev/stdin");
   if (ending.signal != 0)
     fail(fmt::format("meshard plan was killed: {}", strsignal(ending.signal)), ending.errors);

@@ -26,9 +26,11 @@ struct TestResult {
 };
 
 struct TestOptions {
+  using Flag = std::pair<std::string, std::string>;
+
   bool update = false;
   // Such as {"--max-bytes", "2GiB"}: each goes to the commands that take it, unless a test gives it itself.
-  std::vector<std::pair<std::string, std::string>> flags;
+  std::vector<Flag> flags;
 };
 
 // Whatever goes wrong is in the result. The path "-" is a program on standard input, which has no golden

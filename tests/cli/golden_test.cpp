@@ -244,5 +244,42 @@ TEST_CASE("assertions that a command leaves unchecked get a warning") {
   CHECK(here.run("meshard test a.shard --update").err.empty());
 }
 
+TEST_CASE("assertions are checked whatever page a test records") {
+  const std::string flags = GENERATE("--dump-after=import", "--dump-after partition", "--against",
+                                     "--format html", "--against --all", "--format=tsv");
+  const std::string assertion = GENERATE("allclose(r, N)", "count() == N - 1");
+  const Workspace here;
+  const std::string program = "const N = 2\noutput r = ones(2)\nassert " + assertion + "\n";
+  here.write("a.shard", "# test: " + flags + "\n" + program);
+  CHECK(here.run("meshard test a.shard --update").status == 1);
+  CHECK_FALSE(here.has("a.golden"));
+  here.write("a.shard", "# test: " + flags + " -D N=1\n" + program);
+  CHECK(here.run("meshard test a.shard --update").status == 0);
+}
+
+TEST_CASE("a dump of the IR hides no assertion and no budget") {
+  const Workspace here;
+  here.write("a.shard", kProgram + "assert count() == 0\n");
+  CHECK(here.run("meshard test a.shard --update --dump-after import").status == 1);
+  CHECK(here.run("meshard test - --dump-after import < a.shard").status == 1);
+
+  here.write("a.shard", "# test: hlo --dump-after=import\n" + kProgram + "assert allclose(r, 9)\n");
+  CHECK_THAT(here.run("meshard test a.shard --update").err, mentions("none of its commands checks"));
+
+  here.write("a.shard", "# test: plan --dump-after=import\n" + kProgram);
+  CHECK(here.run("meshard test a.shard --update --max-bytes 1GB --hardware h100").err.empty());
+  CHECK(here.run("meshard test a.shard").status == 0);
+  CHECK_THAT(here.run("meshard test a.shard --max-bytes 1").out, mentions("more than --max-bytes"));
+}
+
+TEST_CASE("a clash with the command line's flags is not a test's answer") {
+  const Workspace here;
+  here.write("a.shard", "# test: export --annotated\n" + kProgram);
+  CHECK_THAT(here.run("meshard test a.shard --update --max-bytes 1GB").out, mentions("only with the flags"));
+  CHECK_FALSE(here.has("a.golden"));
+  here.write("a.shard", "# test: plan\nb = c\n");
+  CHECK(here.run("meshard test a.shard --update --max-bytes 1GB").status == 0);
+}
+
 }  // namespace
 }  // namespace meshard
