@@ -13,6 +13,7 @@
 #include "dsl/ops/shape.hpp"
 #include "dsl/sharding/processes.hpp"
 #include "dsl/support/wording.hpp"
+#include "dsl/transforms/jax/primitives.hpp"
 
 namespace meshard::language {
 namespace {
@@ -99,7 +100,10 @@ Tensor Builder::add(const ir::Op* op, std::span<const Tensor> operands, const Ty
   const bool placed = annotation && annotation->layout.mesh;
   const auto variable = std::ranges::find_if(operands, [&](const Tensor& x) { return !is_constant_[x.id]; });
   ir::Values ids = operand_ids(operands);
-  Tensor result = add_value(type, std::move(annotation), !placed && variable == operands.end());
+  // What is differentiated starts with a Name, and has a gradient even if it is made of constants.
+  const bool is_variable =
+      placed || variable != operands.end() || dynamic_cast<const jax::Name*>(op) != nullptr;
+  Tensor result = add_value(type, std::move(annotation), !is_variable);
   spend(std::ssize(operands));
   result.weak = !operands.empty() && std::ranges::all_of(operands, &Tensor::weak);
 
