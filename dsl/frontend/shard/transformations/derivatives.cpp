@@ -149,16 +149,47 @@ Value vjp(const Call& call) {
   return with_aux(traced, make_closure("pullback(cotangent)", {traced.aux}, pullback), has_aux);
 }
 
+// Adds `ops`, and returns the tangents of the outputs. An id that is none stands for zeros.
+ir::Values push_forward(ir::Builder& inner, const jax::Ops& ops, const ir::Values& inputs,
+                        const ir::Values& given, ir::Values outputs) {
+  jax::ValueMap tangents;
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    if (given[i]) tangents[inputs[i]] = given[i];
+  }
+  jax::jvp(inner, ops, tangents);
+  for (ir::ValueId& output : outputs) output = tangents[output];
+  return outputs;
+}
+
+// What a while loop or a custom_vjp leaves in a linear region cannot be run.
+bool can_run(const ir::Module& module, ir::Region linear) {
+  jax::prune(module, linear);
+  bool runs = true;
+  ir::walk(module, linear,
+           [&](ir::OpId id) { runs = runs && jax::as<jax::CustomLinear>(module.operations[id]) == nullptr; });
+  return runs;
+}
+
+// Where the linear region cannot be run, forward mode goes over a copy of the function.
 Value linearize(const Call& call) {
   Builder& builder = call.builder;
   const bool has_aux = as_flag(call[2], "has_aux");
   const TracedFunction traced = trace_all(builder, call[0], *items_if(call[1]), has_aux);
-  const auto pushforward = [&builder, traced, linear = linearized(builder, traced)](Given given) {
+  const ir::Region primal = builder.emit([&](ir::Builder& inner) {
+    ir::Region whole{.ops = traced.ops, .results = ids_of(builder, traced.output_leaves)};
+    jax::prune(builder.module, whole);
+    jax::ValueMap copies;
+    return jax::clone(inner, whole, copies);
+  });
+  const auto pushforward = [&builder, traced, primal, linear = linearized(builder, traced)](Given given) {
     refuse_keywords(given, "linearize");
     const ir::Values tangents = given_tangents(builder, tuple_of(std::move(given.positional)), traced.inputs,
                                                traced.input_leaves, "the tangent");
     return tree_or_zeros(builder, traced.output, traced.output_leaves, builder.emit([&](ir::Builder& inner) {
-      return jax::inline_copy(inner, linear, tangents);
+      if (can_run(builder.module, linear)) return jax::inline_copy(inner, linear, tangents);
+      jax::ValueMap copies;
+      const ir::Region again = jax::clone(inner, primal, copies);
+      return push_forward(inner, again.ops, ids_of(builder, traced.input_leaves), tangents, again.results);
     }));
   };
   return with_aux(traced, make_closure("pushforward(*tangents)", {traced.aux}, pushforward), has_aux);
@@ -172,14 +203,8 @@ Value jvp(const Call& call) {
   const ir::Values given =
       given_tangents(builder, call[2], traced.inputs, traced.input_leaves, "the tangent");
   const ir::Values found = builder.emit([&](ir::Builder& inner) {
-    jax::ValueMap tangents;
-    for (std::size_t i = 0; i < given.size(); ++i) {
-      if (given[i]) tangents[traced.input_leaves[i].id] = given[i];
-    }
-    jax::jvp(inner, traced.ops, tangents);
-    ir::Values ids;
-    for (const Tensor& y : traced.output_leaves) ids.push_back(tangents[builder.id_of(y)]);
-    return ids;
+    return push_forward(inner, traced.ops, ids_of(builder, traced.input_leaves), given,
+                        ids_of(builder, traced.output_leaves));
   });
   return with_aux(traced, tree_or_zeros(builder, traced.output, traced.output_leaves, found), has_aux);
 }
