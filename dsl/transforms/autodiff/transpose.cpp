@@ -180,7 +180,7 @@ void Transposer::transpose(const Operation& operation) {
     const Type& type = builder_.type(operation.operands[0]);
     ir::Dims kept = ir::dims_except(type.rank(), reduce->dims);
     accumulate(operation.operands[0], ops::broadcast(builder_, ct, type.shape, std::move(kept)));
-  } else if (as<Name>(operation) != nullptr) {
+  } else if (as<Name>(operation) != nullptr || as<StopGradient>(operation) != nullptr) {
     accumulate(operation.operands[0], ct);
   } else {
     transpose_collective(operation, ct);

@@ -9,6 +9,7 @@ struct BatchAxis {
   std::int64_t size = 0;
   // spmd_axis_name: the mesh axes that split it where a sharding is written. With none it is unconstrained.
   Axes spmd_axes;
+  bool is_differentiated = false;  // a derivative is being taken of the batched ops
 };
 
 // Adds `ops` to the builder's list, each for all examples at once. `batched` maps a value of one example to

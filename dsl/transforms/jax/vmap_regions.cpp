@@ -107,15 +107,30 @@ void Batcher::select_among_branches(const ir::Operation& operation) {
       return ops::elementwise(builder_, ScalarOp::Select, {mask, yes, no});
     };
     // No gradient leaves a branch that an example does not take, where it might be NaN.
+    const ir::Region& region = operation.regions[number];
     ValueMap unguarded;
-    for (const ir::ValueId value : free_values(builder_.module, operation.regions[number])) {
-      if (!is_batched(value) || !is_float(builder_.type(value).dtype)) continue;
-      const ir::ValueId all = unguarded[value] = batched_.at(value);
+    ir::Values shared;
+    for (const ir::ValueId value : free_values(builder_.module, region)) {
+      if (!is_float(builder_.type(value).dtype)) continue;
+      if (is_batched(value)) {
+        unguarded[value] = batched_.at(value);
+      } else if (axis_.is_differentiated && !is_cheap_constant(builder_.module, value)) {
+        shared.push_back(value);
+      } else {
+        continue;
+      }
+      const ir::ValueId all = widened(value);
       batched_[value] =
           where_taken(all, builder_.add(builder_.op<StopGradient>(), {all}, builder_.type(all)));
     }
-    ir::Region branch = batch_region(operation.regions[number], operation.results);
+    differs_.insert(shared.begin(), shared.end());
+    mark_dependents(builder_.module, region.ops, differs_, Dependence::Any);
+    ir::Region branch = batch_region(region, operation.results);
     for (const auto& [value, all] : unguarded) batched_[value] = all;
+    for (const ir::ValueId value : shared) {
+      batched_.erase(value);
+      differs_.erase(value);
+    }
     builder_.ops.insert(builder_.ops.end(), branch.ops.begin(), branch.ops.end());
     for (std::size_t i = 0; i < chosen.size(); ++i)
       branch.results[i] = where_taken(branch.results[i], chosen[i]);

@@ -57,7 +57,7 @@ class Vectorizer {
     const jax::Ops ops = builder_.record(
         Enclosure::Hidden, [&] { output = builder_.interpreter->call(function, std::move(given)); });
     builder_.emit([&](ir::Builder& inner) {
-      jax::vmap(inner, ops, {*size_, std::move(spmd)}, batched_);
+      jax::vmap(inner, ops, {*size_, std::move(spmd), builder_.differentiating > 0}, batched_);
       return true;
     });
     const Values axes = broadcast_prefix(out_axes, output, "out_axes");

@@ -8,8 +8,10 @@
 
 #include "dsl/frontend/shard/operators.hpp"
 #include "dsl/frontend/shard/transformations/tracing.hpp"
+#include "dsl/ops/collective.hpp"
 #include "dsl/transforms/jax/primitives.hpp"
 #include "dsl/transforms/jax/regions.hpp"
+#include "dsl/transforms/jax/shard_map.hpp"
 
 namespace meshard::language {
 namespace {
@@ -285,6 +287,53 @@ std::vector<Tensor> common_results(Builder& builder, std::vector<ir::Region>& br
   return like;
 }
 
+// Those of the manual axes `among` along which a collective of the region runs.
+AxisSet axes_crossed(const Builder& builder, const ir::Region& region, AxisSet among) {
+  const Mesh& mesh = *builder.manual.back().mesh;
+  const std::vector<int> position = positions_by_device(mesh);
+  AxisSet crossed = 0;
+  for (const Axis& axis : axes_in(mesh, among)) {
+    const std::vector<int> along = coordinates(mesh, Axes{axis});
+    const auto spans = [&](const Shape& group) {
+      return std::ranges::any_of(
+          group, [&](std::int64_t device) { return along[position[device]] != along[position[group[0]]]; });
+    };
+    ir::walk(builder.module, region, [&](ir::OpId id) {
+      const auto* collective = jax::as<ops::Collective>(builder.module.operations[id]);
+      if (collective != nullptr && std::ranges::any_of(collective->given.groups, spans))
+        crossed |= axis_set({axis});
+    });
+  }
+  return crossed;
+}
+
+// No gradient leaves a branch on a device that does not take it, where it might be NaN. Devices that
+// communicate in the branch take it together.
+void guard_branch(Builder& builder, ir::Region& branch, Tensor is_taken) {
+  if (const AxisSet crossed = axes_crossed(builder, branch, builder.varying(is_taken))) {
+    const Tensor own = builder.convert(is_taken, DType::S32);
+    const ir::ValueId any =
+        builder.emit([&](ir::Builder& inner) { return jax::all_reduce(inner, own.id, crossed, Mode::Max); });
+    is_taken = builder.convert(builder.tensor(any), DType::Pred);
+  }
+  ir::Module& module = builder.module;
+  const AxisSet axes = builder.varying(is_taken);
+  jax::ValueMap guarded;
+  for (const ir::ValueId value : jax::free_values(module, branch)) {
+    if (!is_float(module.type(value).dtype) || jax::is_cheap_constant(module, value)) continue;
+    const Tensor x = builder.pvary(builder.tensor(value), axes);
+    guarded[value] = where(builder, is_taken, x, stop_gradient(builder, x)).id;
+  }
+  jax::replace_uses(module, branch, guarded);
+  // Gradients are now summed along those axes before the branch, and not in it.
+  ir::walk(module, branch, [&](ir::OpId id) {
+    for (const ir::ValueId result : module.operations[id].results) module.values[result].varying |= axes;
+    for (const ir::Region& region : module.operations[id].regions) {
+      for (const ir::ValueId argument : region.arguments) module.values[argument].varying |= axes;
+    }
+  });
+}
+
 // `index` is an s32 within range. Where the devices of a shard_map may disagree on it, each computes every
 // branch.
 Value add_case(Builder& builder, const Tensor& index, const Values& functions, const Values& operands) {
@@ -305,8 +354,12 @@ Value add_case(Builder& builder, const Tensor& index, const Values& functions, c
     return with_tensors(tree, add_with_regions(builder, builder.op<ops::Case>(), {builder.id_of(index)},
                                                results, std::move(branches)));
   }
-  for (const ir::Region& branch : branches)
+  for (std::int64_t b = 0; b < std::ssize(branches); ++b) {
+    ir::Region& branch = branches[b];
+    if (builder.differentiating > 0)
+      guard_branch(builder, branch, elementwise(builder, ScalarOp::Equal, index, b));
     builder.module.main.ops.insert(builder.module.main.ops.end(), branch.ops.begin(), branch.ops.end());
+  }
   for (std::int64_t b = 0; b + 1 < std::ssize(branches); ++b) {
     const Tensor is_taken = elementwise(builder, ScalarOp::Equal, index, b);
     for (std::size_t i = 0; i < results.size(); ++i)
