@@ -33,6 +33,8 @@ class Differentiator {
   // jvp.cpp
   void differentiate_all(const Ops& ops);
   void differentiate(ir::OpId id);
+  [[nodiscard]] bool has_tangent(std::span<const ir::ValueId> values) const;
+  void replace_by_identities(const ir::Operation& operation);
   void mark_if_linear(ir::OpId id);
   Ops take_linear(Ops& ops);
   [[nodiscard]] ir::ValueId tangent(ir::ValueId value) const;

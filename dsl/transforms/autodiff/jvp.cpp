@@ -50,7 +50,10 @@ Ops Differentiator::run(const Ops& ops) {
 void Differentiator::differentiate_all(const Ops& ops) {
   for (const ir::OpId id : ops) {
     const ir::Values& results = builder_.module.operations[id].results;
-    if (std::ranges::any_of(results, [&](ValueId result) { return active_.contains(result); })) {
+    if (as<RuleInputs>(builder_.module.operations[id]) != nullptr &&
+        has_tangent(builder_.module.operations[id].operands)) {
+      replace_by_identities(Operation(builder_.module.operations[id]));
+    } else if (std::ranges::any_of(results, [&](ValueId result) { return active_.contains(result); })) {
       const std::size_t first = builder_.ops.size();
       differentiate(id);
       for (const ir::OpId made : std::span(builder_.ops).subspan(first)) mark_if_linear(made);
@@ -58,6 +61,18 @@ void Differentiator::differentiate_all(const Ops& ops) {
       builder_.ops.push_back(id);
     }
   }
+}
+
+bool Differentiator::has_tangent(std::span<const ValueId> values) const {
+  return std::ranges::any_of(values, [&](ValueId value) { return bool(tangent(value)); });
+}
+
+// Of an op that gives back its last operands.
+void Differentiator::replace_by_identities(const Operation& operation) {
+  stand_for(builder_, operation);
+  const auto sources = std::span(operation.operands).last(operation.results.size());
+  for (std::size_t i = 0; i < sources.size(); ++i)
+    add_existing(builder_, {builder_.op<Name>(""), {sources[i]}, {operation.results[i]}});
 }
 
 // At once, since a region further on may read the results.
@@ -90,13 +105,14 @@ void Differentiator::differentiate(ir::OpId id) {
     differentiate_checkpoint(operation, *checkpoint);
   } else if (as<ops::ManualComputation>(operation) != nullptr) {
     differentiate_shard_map(operation);
+  } else if (!has_tangent(operation.operands)) {
+    builder_.ops.push_back(id);
+  } else if (const auto* custom = as<CustomDerivative>(operation)) {
+    replace_by_identities(operation);
+    differentiate_custom(operation, *custom);
   } else {
     builder_.ops.push_back(id);
-    if (std::ranges::none_of(operation.operands, [&](ValueId operand) { return bool(tangent(operand)); }))
-      return;
-    if (const auto* custom = as<CustomDerivative>(operation)) {
-      differentiate_custom(operation, *custom);
-    } else if (has_role(*operation.op, ops::Placement::Role::Barrier)) {
+    if (has_role(*operation.op, ops::Placement::Role::Barrier)) {
       differentiate_barrier(operation);
     } else if (auto sort = attributes_of<ops::SortAttributes>(operation)) {
       const ValueId order = sorting_order(builder_, operation.operands, *sort);
@@ -318,8 +334,7 @@ void Differentiator::differentiate_barrier(const Operation& operation) {
 
 void Differentiator::differentiate_custom(const Operation& operation, const CustomDerivative& custom) {
   const auto outputs = std::span(operation.operands).last(operation.results.size());
-  if (custom.is_isolated &&
-      std::ranges::any_of(outputs, [&](ValueId output) { return bool(tangent(output)); })) {
+  if (has_tangent(outputs)) {
     bad_input(
         fmt::format("the function with a custom derivative on line {} reads a value that is differentiated, "
                     "but that is no argument of it",
@@ -331,11 +346,6 @@ void Differentiator::differentiate_custom(const Operation& operation, const Cust
   if (!custom.is_vjp) {
     const ir::Values made = inline_copy(builder_, operation.regions[0], inputs);
     for (std::size_t i = 0; i < made.size(); ++i) set_tangent(operation.results[i], made[i]);
-    return;
-  }
-  // Forward mode over reverse mode goes through the ops of the forward rule.
-  if (!splits_ && !custom.is_isolated) {
-    for (std::size_t i = 0; i < outputs.size(); ++i) set_tangent(operation.results[i], tangent(outputs[i]));
     return;
   }
   if (!splits_) {

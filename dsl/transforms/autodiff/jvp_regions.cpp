@@ -29,7 +29,7 @@ bool is_never_saved(const ir::Op& op) {
 ValueId aliased_value(const ir::Module& module, ValueId value) {
   const Operation* operation = module.producer(value);
   if (operation == nullptr) return {};
-  if (as<CustomDerivative>(*operation) != nullptr)
+  if (as<CustomDerivative>(*operation) != nullptr || as<RuleInputs>(*operation) != nullptr)
     return *(operation->operands.end() -
              (operation->results.end() - std::ranges::find(operation->results, value)));
   const bool renames = operation->op->kind() == ir::OpKind::Reshape || as<Name>(*operation) != nullptr ||

@@ -84,19 +84,24 @@ class Name final : public Primitive {
   [[nodiscard]] std::string attributes() const override { return "name=" + label; }
 };
 
+// Stands before the rule of a CustomDerivative where several derivatives are being taken, and gives back the
+// function's inputs. It stops the tangents of the derivative that uses the rule. That one leaves identities
+// in place of both ops, so that the others go through the rule's own ops.
+class RuleInputs final : public Primitive {
+ public:
+  RuleInputs() : Primitive("jax.rule_inputs") {}
+};
+
 // Operands: a function's inputs, then its outputs, which the op gives back. The region is the derivative. It
 // takes the inputs' tangents to the outputs' for custom_jvp, and the outputs' cotangents to the inputs' for
-// custom_vjp.
+// custom_vjp. The outputs are computed behind stop_gradient or RuleInputs, so a tangent can reach them only
+// through a closure.
 class CustomDerivative final : public Primitive {
  public:
-  CustomDerivative(bool is_vjp, bool is_isolated)
-      : Primitive(is_vjp ? "jax.custom_vjp" : "jax.custom_jvp"), is_vjp(is_vjp), is_isolated(is_isolated) {}
+  explicit CustomDerivative(bool is_vjp)
+      : Primitive(is_vjp ? "jax.custom_vjp" : "jax.custom_jvp"), is_vjp(is_vjp) {}
 
   const bool is_vjp;
-  // The outputs were computed behind stop_gradient, so a tangent can reach them only through a closure.
-  const bool is_isolated;
-
-  [[nodiscard]] std::string attributes() const override { return is_isolated ? "isolated" : ""; }
 };
 
 // A linear map of tangents that is known only by its transpose, which is its region. Without a region it

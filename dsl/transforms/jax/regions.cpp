@@ -92,6 +92,8 @@ class DependenceMarker {
       pass_on(operation.operands, operation.regions[0].arguments);
       visit(operation.regions[0].ops);
       pass_on(operation.regions[0].results, operation.results);
+    } else if (as<RuleInputs>(operation) != nullptr) {
+      if (follows_all_) pass_on(operation.operands, operation.results);
     } else if (has_role(*operation.op, ops::Placement::Role::Barrier)) {
       pass_on(operation.operands, operation.results);
     } else if ((follows_all_ || as<StopGradient>(operation) == nullptr) &&

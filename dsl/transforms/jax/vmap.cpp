@@ -79,6 +79,8 @@ void Batcher::batch(ir::OpId id) {
     batch_shard_map(operation);
   } else if (as<CustomDerivative>(operation) != nullptr) {
     batch_custom_derivative(operation);
+  } else if (as<RuleInputs>(operation) != nullptr) {
+    add_batched(operation, &op, mapped(batched_, operation.operands));
   } else if (as<Primitive>(operation) != nullptr || op.kind() == ir::OpKind::Reshape) {
     add_batched(operation, &op, widened(operation.operands));
   } else if (const auto* collective = as<ops::Collective>(operation)) {

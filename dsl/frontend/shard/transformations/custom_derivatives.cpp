@@ -30,23 +30,37 @@ std::vector<Tensor> float_leaves(const Value& tree) {
   return found;
 }
 
+Value with_floats(const Value& tree, const std::vector<Tensor>& floats) {
+  auto next = floats.begin();
+  return map_leaves(tree, [&](const Value& leaf) { return has_tangent(leaf) ? *next++ : leaf; });
+}
+
 // One call of such a function, while a derivative is being taken.
 class CustomCall {
  public:
   CustomCall(Builder& builder, const CustomFunction& custom, const Values& arguments)
-      : builder_(builder), custom_(custom), is_isolated_(builder.differentiating == 1) {
+      : builder_(builder), custom_(custom), arguments_(arguments) {
     const std::vector<std::size_t> fixed =
         argument_numbers(custom.nondiff_argnums, arguments.size(), "nondiff_argnums");
     Values primals;
     for (std::size_t i = 0; i < arguments.size(); ++i) {
-      const bool is_fixed = std::ranges::count(fixed, i) > 0;
-      // No tangent may pass beside the rule, unless a further derivative needs those of the residuals.
-      Value argument = is_isolated_ ? stopped(arguments[i]) : arguments[i];
-      if (!is_fixed) std::ranges::copy(float_leaves(arguments[i]), std::back_inserter(inputs_));
-      (is_fixed ? fixed_ : primals).push_back(argument);
-      arguments_.push_back(std::move(argument));
+      if (std::ranges::count(fixed, i) > 0) {
+        fixed_.push_back(arguments_[i] = stopped(arguments[i]));
+      } else {
+        primals.push_back(arguments[i]);
+      }
     }
     primals_ = tuple_of(std::move(primals));
+    inputs_ = float_leaves(primals_);
+    // No tangent may pass beside the rule, but those of a further derivative go through its ops.
+    primals_ = builder.differentiating == 1
+                   ? stopped(primals_)
+                   : with_floats(primals_, add_with_regions(builder, builder.op<jax::RuleInputs>(),
+                                                            ids_of(builder, inputs_), inputs_, {}));
+    auto primal = items_if(primals_)->begin();
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      if (std::ranges::count(fixed, i) == 0) arguments_[i] = *primal++;
+    }
   }
 
   Value with_jvp() {
@@ -68,11 +82,8 @@ class CustomCall {
       (is_linear ? rule.ops : builder_.module.main.ops).push_back(id);
     }
     if (std::ranges::any_of(leaves_of(output),
-                            [&](const Value& leaf) { return linear.contains(leaf.get<Tensor>()->id); })) {
-      Values arguments = arguments_;
-      for (Value& argument : arguments) argument = stopped(argument);
-      output = call_value(builder_, custom_.function, std::move(arguments));
-    }
+                            [&](const Value& leaf) { return linear.contains(leaf.get<Tensor>()->id); }))
+      output = value_alone();
     return marked_output(output, std::move(rule));
   }
 
@@ -91,6 +102,20 @@ class CustomCall {
   }
 
  private:
+  // For a rule that makes its value and its tangent in one op. A further derivative needs the rule's value.
+  Value value_alone() {
+    if (builder_.differentiating == 1) return call_value(builder_, custom_.function, arguments_);
+    const Value zeros = map_leaves(primals_, [&](const Value& leaf) {
+      const auto* x = leaf.get<Tensor>();
+      return x != nullptr ? Value(builder_.pvary(zeros_like(builder_, *x), builder_.varying(*x)))
+                          : Value(0.0);
+    });
+    --builder_.differentiating;
+    const Value value = pair_from(custom_.rules[0], joined({primals_, zeros})).first;
+    ++builder_.differentiating;
+    return value;
+  }
+
   Value stopped(const Value& tree) {
     return map_leaves(tree, [&](const Value& leaf) {
       return has_tangent(leaf) ? stop_gradient(builder_, *leaf.get<Tensor>()) : leaf;
@@ -137,18 +162,16 @@ class CustomCall {
   }
 
   Value marked_output(const Value& output, ir::Region rule) {
-    std::vector<Tensor> outputs = float_leaves(output);
+    const std::vector<Tensor> outputs = float_leaves(output);
     ir::Values operands = ids_of(builder_, inputs_);
     jax::append(operands, ids_of(builder_, outputs));
-    const ir::Op* op = builder_.op<jax::CustomDerivative>(custom_.kind == "custom_vjp", is_isolated_);
-    outputs = add_with_regions(builder_, op, std::move(operands), outputs, {std::move(rule)});
-    auto next = outputs.begin();
-    return map_leaves(output, [&](const Value& leaf) { return has_tangent(leaf) ? *next++ : leaf; });
+    const ir::Op* op = builder_.op<jax::CustomDerivative>(custom_.kind == "custom_vjp");
+    return with_floats(output,
+                       add_with_regions(builder_, op, std::move(operands), outputs, {std::move(rule)}));
   }
 
   Builder& builder_;
   const CustomFunction& custom_;
-  bool is_isolated_;
   Values arguments_, fixed_;  // all, and those of nondiff_argnums
   Value primals_;             // a tuple of the others
   std::vector<Tensor> inputs_;
