@@ -246,6 +246,7 @@ leaves it only as a result. Its elements cannot be shown there, nor under *vmap*
 
 *custom_jvp*(f, nondiff_argnums=None), *custom_vjp*(...)
 	f, with the derivative that *f.defjvp(*_rule_*)* or *f.defvjp(*_fwd_*,* _bwd_*)* gives it.
+	A further derivative goes through the rule's own ops. *jvp* and *linearize* refuse a *custom_vjp*.
 
 The policies are *checkpoint_policies.everything_saveable*, *checkpoint_policies.nothing_saveable*,
 *checkpoint_policies.dots_saveable*, *checkpoint_policies.checkpoint_dots*,
@@ -276,7 +277,8 @@ derivative. Here, neither has *digamma*, nor the factor of *x.at[*_array_*].mult
 	A loop whose number of trips depends on the data. A plan counts one trip.
 
 *cond*(pred, true_fun, false_fun, \*operands), *switch*(index, branches, \*operands)
-	One of several functions. Where examples or devices may disagree, all are computed.
+	One of several functions. Where examples or devices may disagree, all are computed,
+	and no gradient comes from those that are not taken.
 
 *lax.map*(f, xs, batch_size=None), *lax.associative_scan*(fn, elems, reverse=False, axis=0)
 	As in JAX.

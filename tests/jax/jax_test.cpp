@@ -163,6 +163,63 @@ TEST_CASE("first and second derivatives agree with finite differences") {
   }
 }
 
+constexpr std::string_view kTransformed = R"(
+v = array([4.0, -1.0])
+each = lambda f, spec=P("x"): shard_map(f, m, spec, P("x"))
+doubled = lambda x: while_loop(lambda c: c < 9, lambda c: c * 2, x)
+def with_vjp(calls_itself):
+    f = custom_vjp(sin)
+    f.defvjp(lambda x: (f(x) if calls_itself else sin(x), x), lambda x, g: (2 * g,))
+    return f
+def with_jvp(rule):
+    f = custom_jvp(sin)
+    f.defjvp(rule)
+    return f
+forward = lambda f: lambda x: jvp(f, (x,), (1.0,))[1]
+r = )";
+
+TEST_CASE("transformations compose as in JAX") {
+  const auto [expression, wanted] = GENERATE(table<std::string, std::vector<double>>({
+      // A constant that is differentiated.
+      {"grad(lambda w: each(lambda x: x * w)(arange(4.0)).sum())(1.0)", {6}},
+      {"each(lambda x: grad(lambda w: (x * w).sum())(1.0) + x)(v)", {7, 2}},
+      // A pushforward through a while loop.
+      {"linearize(doubled, 1.0)[1](1.0)", {16}},
+      {"linearize(vmap(doubled), array([1.0, 3.0]))[1](v)", {64, -4}},
+      // Branches that are not taken.
+      {"grad(lambda v: each(lambda x: cond(x[0] > 0, sqrt, lambda y: y, x))(v).sum())(v)", {0.25, 1}},
+      {"grad(lambda w: each(lambda x: cond(x[0] > 0, lambda: w * sqrt(x), lambda: w * x))(v).sum())(3.0)",
+       {1}},
+      {"grad(lambda w: vmap(lambda x: cond(x > 0, lambda: w * sqrt(x), lambda: w * x))(v).sum())(3.0)", {1}},
+      {"grad(lambda w: each(lambda x: cond(axis_index('x') == 0, lambda: psum(w * sqrt(x), 'y'), lambda: "
+       "psum(w * x, 'y')), P(('x', 'y')))(array([4.0, 1, -1, -3])).sum())(3.0)",
+       {-1}},
+      {"grad(lambda v: each(lambda x: cond(x[0] > 0, lambda: psum(x * x, 'x'), lambda: x))(v).sum())(v)",
+       {8, -1}},
+      // The second derivative goes through the ops of the rule.
+      {"grad(grad(lambda x: with_vjp(False)(x) ** 2))(0.0)", {4}},
+      {"grad(grad(lambda x: with_vjp(True)(x) ** 2))(0.0)", {8}},
+      {"grad(lambda y: grad(lambda x: x * with_vjp(False)(y))(y))(0.0)", {2}},
+      {"grad(grad(lambda x: with_jvp(lambda p, t: (sin(p[0]), 2 * t[0]))(x) ** 2))(0.0)", {4}},
+      {"forward(forward(lambda x: with_jvp(lambda p, t: jvp(doubled, p, t))(x) ** 2))(1.0)", {512}},
+  }));
+  INFO(expression);
+  CHECK(run_program(std::string(kTransformed) + expression)[0].elements == wanted);
+}
+
+TEST_CASE("forward mode refuses a custom_vjp") {
+  const char* const expression =
+      GENERATE("linearize(with_vjp(False), 1.0)[1](1.0)", "grad(forward(with_vjp(False)))(1.0)");
+  CHECK_THROWS_WITH(run_program(std::string(kTransformed) + expression),
+                    mentions("forward mode cannot differentiate it"));
+}
+
+TEST_CASE("a custom derivative may not close over what is differentiated, in a second derivative either") {
+  CHECK_THROWS_WITH(run_program(std::string(kTransformed) +
+                                "grad(grad(lambda y: with_jvp(lambda p, t: (p[0] * y, t[0]))(y)))(1.0)"),
+                    mentions("that is no argument of it"));
+}
+
 Plan plan_of(const std::string& text) { return make_plan(trace(text).module); }
 
 TEST_CASE("reverse mode refuses a while loop that reads the argument through its closure") {
