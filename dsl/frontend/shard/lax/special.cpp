@@ -87,7 +87,7 @@ constexpr auto kSpecialFunctions = std::to_array<Builtin>({
     {"erfinv", "x", "the inverse of erf", of_floats<ErfInv>},
     {"lgamma", "x", "log(abs(gamma(x)))", of_floats<Lgamma, ::lgamma>},
     {"digamma", "x", "the derivative of lgamma", of_floats<Digamma>},
-    {"fmod", "x, y", "the remainder with the sign of x",
+    {"lax.rem", "x, y", "the remainder with the sign of x",
      [](const Call& call) -> Value {
        return elementwise(call.builder, TruncatedRemainder, call[0], call[1]);
      }},
