@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <charconv>
 #include <span>
 
 #include <fmt/core.h>
@@ -95,6 +96,31 @@ template <typename Failure>
   throw std::move(error);
 }
 
+// `text` follows a backslash. Gives how much of it is read: nothing if the backslash stands for itself, as it
+// does in MLIR's \22 and HLO's \303, which are left to the reader of a pasted sharding.
+std::size_t append_escape(std::string& contents, std::string_view text) {
+  constexpr std::string_view kEscapes = "\\\"'abfnrtv";
+  constexpr std::string_view kMeanings = "\\\"'\a\b\f\n\r\t\v";
+  const auto append_code = [&](std::size_t start, std::size_t count, int base, unsigned most) -> std::size_t {
+    const std::string_view digits = text.substr(start, count);
+    unsigned code = 0;
+    const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), code, base).ptr;
+    if (digits.size() < count || end != digits.data() + count || code > most) return 0;
+    append_utf8(contents, code);
+    return start + count;
+  };
+  if (text.empty()) return 0;
+  if (text[0] == '\n') return 1;
+  if (const std::size_t letter = kEscapes.find(text[0]); letter != std::string_view::npos) {
+    contents += kMeanings[letter];
+    return 1;
+  }
+  if (const std::size_t letter = std::string_view("xuU").find(text[0]); letter != std::string_view::npos)
+    return append_code(1, std::size_t{2} << letter, 16, 0x10FFFF);
+  const bool is_alone = text.size() == 1 || std::isxdigit(static_cast<unsigned char>(text[1])) == 0;
+  return append_code(0, is_alone ? 1 : 3, 8, 0x7F);
+}
+
 }  // namespace
 
 std::string_view operator_text(Operator op) { return kOperators[static_cast<std::size_t>(op)].text; }
@@ -176,11 +202,9 @@ std::string string_contents(const Node& literal) {
   if (prefix.find('r') != std::string_view::npos) return std::string(text);
   std::string contents;
   for (std::size_t i = 0; i < text.size(); ++i) {
-    constexpr std::string_view kEscapes = "\\\"'nt";
-    constexpr std::string_view kMeanings = "\\\"'\n\t";
-    const std::size_t escape = text[i] == '\\' ? kEscapes.find(text[i + 1]) : std::string_view::npos;
-    contents += escape == std::string_view::npos ? text[i] : kMeanings[escape];
-    if (escape != std::string_view::npos) ++i;
+    const std::size_t length = text[i] == '\\' ? append_escape(contents, text.substr(i + 1)) : 0;
+    if (length == 0) contents += text[i];
+    i += length;
   }
   return contents;
 }
