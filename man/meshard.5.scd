@@ -128,6 +128,14 @@ Python's methods, and strings have *join*, *split*, *startswith*, *endswith*, *r
 *upper*, *lower* and *format*. A dict's keys also read as attributes, so *config.width* needs no
 class. Of a repeated key the last value counts. *inf*, *nan*, *pi*, *newaxis*, and *KiB* to *PiB* are predefined.
 
+Strings have Python's escapes, but for *\\N* and some octal ones: only those of one digit, and
+those of three up to *\\177*, are read. Any other backslash stays, so the *\\22* of a sharding
+pasted from MLIR reaches the reader of notations.
+
+Unlike in Python, a tuple equals a list of the same items, and a set keeps the order in which it was
+made. *range*, *zip*, *enumerate*, *map*, *iter* and generator expressions give lists, which are made at once
+and which a loop does not use up.
+
 An array has *shape*, *ndim*, *size*, *nbytes*, *dtype*, *T*, *mT* and *sharding*; a mesh has *shape*
 (*m.shape["x"]*), *size* and *axis_names*; a dtype has *itemsize*. The functions that are
 methods in JAX are methods here: *x.reshape(4, 2)*, *x.sum(axis=0)*, *x.astype(bf16)*. A
@@ -345,7 +353,8 @@ Operands broadcast, and may be numbers or nested lists.
 
 *floor*(x), *ceil*(x), *round*(x, decimals=None), *lax.round*(x)
 	x rounded down, up, or to the nearest: halves go to even, but under *lax.round* away
-	from 0. Without _decimals_ a number gives an integer, as in Python.
+	from 0. Without _decimals_ a number gives an integer, as in Python. With them *round*
+	takes a number's exact value, and *np.round* scales it first.
 
 *leaky_relu*(x, negative_slope=0.01)
 	x, scaled where it is negative.
@@ -537,11 +546,12 @@ _where_ by name, and some _initial_, as in JAX.
 *prod*(x, axis=None, dtype=None, keepdims=False)
 	The product over some axes, or of a list; *np.prod* is like *np.sum*.
 
-*max*(x, axis=None, keepdims=False)
-	The largest over some axes, or of some numbers.
+*max*(x, axis=None, keepdims=None)
+	The largest over some axes, or of some numbers. Given only a list of tuples, it compares
+	them as Python's does, whereas *np.max* and *jnp.max* stack them. A list of lists is an array.
 
-*min*(x, axis=None, keepdims=False)
-	The smallest over some axes, or of some numbers.
+*min*(x, axis=None, keepdims=None)
+	The smallest over some axes, or of some numbers; *np.min* is like *np.max*.
 
 *all*(x, axis=None, keepdims=False)
 	Whether all are nonzero.
@@ -586,7 +596,7 @@ Cumulative: *cumsum*, *cumprod*, *cumulative_sum*, *diff*, *lax.cumsum*, *lax.cu
 Sorting, which is always stable and exact: *sort*, *argsort*, *top_k*, *lax.sort*, *lax.sort_key_val*, *lax.approx_max_k*,
 *lax.approx_min_k*.
 
-*lax.reduce_window* pools; its initial value must be the identity of its function.
+*lax.reduce_window* pools. Each window takes the initial value once, and skips padding.
 
 ## Sources
 
@@ -736,8 +746,8 @@ Of Python, also *iter*, *next*, *math.isclose*, *math.hypot*, *math.radians*, *m
 *dict*, *set*, *sorted*, *map*, *filter*, *divmod*, *str*, *repr*, *format*,
 *isinstance*, *callable*, *getattr*, *ValueError*, *TypeError*, *NotImplementedError*,
 *functools.partial*, *functools.reduce*, *functools.wraps*, *math.log*, *math.trunc*,
-*math.gcd*, *math.lcm*, *math.isqrt*, *math.factorial*, *math.comb*.
-Bare *sum*, *min*, *max*, *pow* and *bool* are NumPy's, and *math.pow* and *math.isnan* give arrays.
+*math.pow*, *math.gcd*, *math.lcm*, *math.isqrt*, *math.factorial*, *math.comb*.
+Bare *sum*, *min*, *max*, *all*, *any*, *pow* and *bool* are NumPy's, and *math.isnan* gives an array.
 
 Of trees, under *jax.tree* or *jax.tree_util*: *tree.map*, *tree.leaves*, *tree.structure*, *tree.unflatten*, *tree.flatten*,
 *tree.reduce*, *tree.all*, *tree.map_with_path*, *tree.keystr*.

@@ -26,7 +26,8 @@ std::vector<Parameter> parameters_of(const Function& function) {
     if (parameter_name(parameter).present()) {
       parameters.push_back({parameter_name(parameter).text,
                             parameter.kind == Kind::Keyword ? std::optional(*fallback++) : std::nullopt,
-                            parameter.kind == Kind::Star, keyword_only, parameter.kind == Kind::DoubleStar});
+                            parameter.kind == Kind::Star, keyword_only, parameter.kind == Kind::DoubleStar,
+                            parameter.kind == Kind::Star});
     }
     keyword_only = keyword_only || parameter.kind == Kind::Star;
   }

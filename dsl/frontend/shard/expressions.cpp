@@ -149,12 +149,12 @@ void Interpreter::comprehend(const Syntax& comprehension, std::size_t clause, Va
   const Value iterable = evaluate(next[1]);
   auto scope = std::make_unique<Scope>(
       Scope{.enclosing = scope_, .path = scope_->path, .is_library = scope_->is_library});
-  const Values turns = iterate(builder_, iterable, "what a loop goes through");
   scope_ = scope.get();
-  for (const Value& item : turns) {
+  visit_items(builder_, iterable, [&](const Value& item) {
     assign(next[0], item);
     comprehend(comprehension, clause + 1, items);
-  }
+    return true;
+  });
   scope_ = scope->enclosing;
   leave(std::move(scope));
 }

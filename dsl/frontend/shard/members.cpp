@@ -218,4 +218,17 @@ Values iterate(Builder& builder, const Value& iterable, std::string_view what) {
   return items;
 }
 
+void visit_items(Builder& builder, const Value& iterable, const std::function<bool(const Value&)>& visit) {
+  const Values at_first = iterate(builder, iterable, "what a loop goes through");
+  const Values* list = items_if(iterable, Sequence::Kind::List);
+  const Values* pairs = items_if(iterable, Sequence::Kind::Dict);
+  const Values& items = list != nullptr ? *list : at_first;
+  // NOLINTNEXTLINE(*-loop-convert): a turn may change the list
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (!visit(Value(items[i]))) return;
+    if (pairs != nullptr && pairs->size() != items.size())
+      bad_input("a dict changed its size while a loop went through it", "loop over list(the dict)");
+  }
+}
+
 }  // namespace meshard::language

@@ -77,7 +77,8 @@ Value integer_arithmetic(Operator op, std::int64_t a, std::int64_t b) {
 Value real_arithmetic(Operator op, double a, double b) {
   const auto remainder = [&] {
     const double rest = std::fmod(a, b);
-    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+    if (rest == 0) return std::copysign(0.0, b);
+    return (rest < 0) != (b < 0) ? rest + b : rest;
   };
   switch (op) {
     case Operator::Add:
@@ -88,8 +89,10 @@ Value real_arithmetic(Operator op, double a, double b) {
       return a * b;
     case Operator::Divide:
       return a / b;
-    case Operator::FloorDivide:
-      return std::round((a - remainder()) / b);
+    case Operator::FloorDivide: {
+      const double rest = std::fmod(a, b);
+      return std::copysign(std::round((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0) ? 1 : 0), a / b);
+    }
     case Operator::Remainder:
       return remainder();
     case Operator::Power:
@@ -102,7 +105,14 @@ Value real_arithmetic(Operator op, double a, double b) {
 Value number_arithmetic(Operator op, const Value& left, const Value& right) {
   const double a = as_real(left, "");
   const double b = as_real(right, "");
-  if (b == 0 && op >= Operator::Divide && op <= Operator::Remainder) {
+  const std::optional<DType> dtype = std::max(scalar_dtype(left), scalar_dtype(right));
+  const bool is_pythons_power = op == Operator::Power && !dtype && std::isfinite(a) && std::isfinite(b);
+  if (is_pythons_power && a < 0 && b != std::trunc(b)) {
+    bad_input(fmt::format("{} to the power {} is a complex number", value_text(left), value_text(right)),
+              "take abs() of the base first");
+  }
+  if ((b == 0 && op >= Operator::Divide && op <= Operator::Remainder) ||
+      (is_pythons_power && a == 0 && b < 0)) {
     bad_input(
         fmt::format("{} {} {} divides by zero", value_text(left), operator_text(op), value_text(right)));
   }
@@ -115,7 +125,6 @@ Value number_arithmetic(Operator op, const Value& left, const Value& right) {
   }
   if (result.is_none()) result = real_arithmetic(op, a, b);
   if (result.is_none()) does_not_apply(op, left, right);
-  const std::optional<DType> dtype = std::max(scalar_dtype(left), scalar_dtype(right));
   return dtype ? typed(result, *dtype) : result;
 }
 
@@ -149,6 +158,23 @@ bool equal_as_any(const Value& left, const Value& right) {
                   *left.get<Kinds>() == *right.get<Kinds>()));
 }
 
+// Of 64 bits or more, so that an integer compares with a float without rounding.
+long double exact_number(const Value& number) {
+  if (number.is_integer()) return static_cast<long double>(as_integer(number, ""));
+  return as_real(number, "");
+}
+
+// Python's `is`. What cannot change is the same as anything of its type that equals it.
+bool is_identical(const Value& left, const Value& right) {
+  if (left.data().index() != right.data().index()) return false;
+  if (left.is_number()) return value_text(left) == value_text(right);
+  const auto* a = left.get<Sequence>();
+  const auto* b = right.get<Sequence>();
+  if (a == nullptr) return equals(left, right);
+  return a == b || (a->kind == Sequence::Kind::Tuple && a->kind == b->kind &&
+                    std::ranges::equal(a->items, b->items, is_identical));
+}
+
 std::partial_ordering order_between(Operator op, const Value& left, const Value& right) {
   if (left.get<std::string>() != nullptr && right.get<std::string>() != nullptr)
     return *left.get<std::string>() <=> *right.get<std::string>();
@@ -158,8 +184,7 @@ std::partial_ordering order_between(Operator op, const Value& left, const Value&
     return items_if(left)->size() <=> items_if(right)->size();
   }
   if (!left.is_number() || !right.is_number()) does_not_apply(op, left, right);
-  if (left.is_integer() && right.is_integer()) return as_integer(left, "") <=> as_integer(right, "");
-  return as_real(left, "") <=> as_real(right, "");
+  return exact_number(left) <=> exact_number(right);
 }
 
 // | on dicts, and |, & and - on sets. None for any other operands.
@@ -183,8 +208,9 @@ Value combined(Operator op, const Value& left, const Value& right) {
 }
 
 bool compare(Operator op, const Value& left, const Value& right) {
-  if (op == Operator::Equal || op == Operator::Is) return equals(left, right);
-  if (op == Operator::NotEqual || op == Operator::IsNot) return !equals(left, right);
+  if (op == Operator::Equal || op == Operator::NotEqual)
+    return equals(left, right) == (op == Operator::Equal);
+  if (op == Operator::Is || op == Operator::IsNot) return is_identical(left, right) == (op == Operator::Is);
   if (op == Operator::In || op == Operator::NotIn) {
     if (const auto* text = right.get<std::string>())
       return (text->find(as_string(left, "what is looked for")) != std::string::npos) == (op == Operator::In);
@@ -295,7 +321,9 @@ Value operate(Builder& builder, Operator op, const Value& left, const Value& rig
 Value operate(Builder& builder, Operator op, const Value& operand) {
   if (op == Operator::Not) {
     if (operand.get<Query>() == nullptr) return !is_true(operand);
-    return operate_after_planning(Operator::Equal, operand, false);
+    return share(
+        Query{.answer = [=](const Facts& facts) -> Value { return !is_true(answered(operand, facts)); },
+              .bulk = bulk_around(std::array{operand})});
   }
   if (is_array(operand)) {
     if (op == Operator::Add) return operand;
@@ -311,14 +339,18 @@ Value operate(Builder& builder, Operator op, const Value& operand) {
 bool equals(const Value& left, const Value& right) {
   if (const std::optional<bool> same = same_entries(left.get<Spec>(), right.get<Spec>())) return *same;
   if (left.get<Spec>() != nullptr || right.get<Spec>() != nullptr) return same_sharding(left, right);
-  if (left.is_integer() && right.is_integer()) return as_integer(left, "") == as_integer(right, "");
-  if (left.is_number() && right.is_number()) return as_real(left, "") == as_real(right, "");
+  if (left.is_number() && right.is_number()) return exact_number(left) == exact_number(right);
   const auto* a = left.get<Sequence>();
   const auto* b = right.get<Sequence>();
   if (a != nullptr && b != nullptr) {
-    const bool unordered =
-        a->kind == b->kind && (a->kind == Sequence::Kind::Set || a->kind == Sequence::Kind::Dict);
-    if (!unordered) return std::ranges::equal(a->items, b->items, equals);
+    const auto is_set = [](const Sequence* each) {
+      return each->kind == Sequence::Kind::Set || each->is_view;
+    };
+    if (!is_set(a) || !is_set(b)) {
+      // A tuple may equal a list, as in x.shape == [8, 4].
+      if (a->kind != b->kind && std::max(a->kind, b->kind) > Sequence::Kind::List) return false;
+      if (a->kind != Sequence::Kind::Dict) return std::ranges::equal(a->items, b->items, equals);
+    }
     return std::ranges::equal(sorted_by_key(*a), sorted_by_key(*b), equals);
   }
   if (left.get<Tensor>() != nullptr && right.get<Tensor>() != nullptr) {

@@ -28,6 +28,8 @@ void change_item(Builder& builder, const Value& container, const Value& index,
 
 // The items of a sequence, or the rows of an array.
 Values iterate(Builder& builder, const Value& iterable, std::string_view what);
+// A loop's turns, until `visit` gives false. As in Python, they follow a list that changes meanwhile.
+void visit_items(Builder& builder, const Value& iterable, const std::function<bool(const Value&)>& visit);
 
 // The indices that a slice picks from `size`. The step may be negative.
 struct Picks {

@@ -179,14 +179,14 @@ Interpreter::Flow Interpreter::execute_turn(const Syntax& block, Frame frame) {
 Interpreter::Flow Interpreter::execute_loop(const Syntax& loop) {
   const int line = builder_.location.line;
   const Value iterable = evaluate(loop[1]);
-  for (const Value& item : iterate(builder_, iterable, "what a loop goes through")) {
+  Flow flow = Flow::Next;
+  visit_items(builder_, iterable, [&](const Value& item) {
     builder_.location.line = line;
     assign(loop[0], item);
-    const Flow flow = execute_turn(loop[2], {loop[0].text, line, item});
-    if (flow == Flow::Return) return flow;
-    if (flow == Flow::Break) break;
-  }
-  return Flow::Next;
+    flow = execute_turn(loop[2], {loop[0].text, line, item});
+    return flow != Flow::Return && flow != Flow::Break;
+  });
+  return flow == Flow::Return ? flow : Flow::Next;
 }
 
 Interpreter::Flow Interpreter::execute_while(const Syntax& loop) {

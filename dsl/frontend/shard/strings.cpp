@@ -41,7 +41,8 @@ std::string Interpreter::evaluate_field(std::string_view field) {
   const std::string format =
       with_fields(parts.format, [&](std::string_view inner) { return evaluate_field(inner); });
   std::string text = echoes ? std::string(parts.expression) : "";
-  text += formatted(parts.is_repr || (echoes && format.empty()) ? share(value_text(value)) : value, format);
+  text += formatted(
+      converted(value, parts.conversion == 0 && echoes && format.empty() ? 'r' : parts.conversion), format);
   builder_.spend(std::ssize(text));
   return text;
 }

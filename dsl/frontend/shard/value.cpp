@@ -214,6 +214,12 @@ Values& items_to_change(const Value& container, std::span<const Value> added,
 
 Value list_of(Values items) { return make_sequence(Sequence::Kind::List, std::move(items)); }
 
+Value view_of(Values items) {
+  Value list = list_of(std::move(items));
+  writable(list)->is_view = true;
+  return list;
+}
+
 Value text_value(std::string_view text) { return share(std::string(text)); }
 
 Value make_closure(std::string name, const Values& held, std::function<Value(Given)> run) {

@@ -139,11 +139,13 @@ struct Sequence {
   Values overridden;  // of a dict: the pairs that a later one of the same key has replaced
   // Those that hold it, if it can change: their bulk includes its own.
   std::vector<std::weak_ptr<Sequence>> holders;
+  bool is_view = false;  // a list of a dict's keys or items, which compares as a set does
 };
 Value make_sequence(Sequence::Kind kind, Values items);
 // The items of a list or a dict, for the caller to put `added` in and take `removed` out.
 Values& items_to_change(const Value& container, std::span<const Value> added, std::span<const Value> removed);
 Value list_of(Values items);
+Value view_of(Values items);
 Value text_value(std::string_view text);
 // As in Python, of equal items or keys the first keeps its place, and a key gets the last value.
 Value make_set(Values items);

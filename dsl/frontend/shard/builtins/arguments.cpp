@@ -79,7 +79,17 @@ Signature read_signature(const Builtin& function) {
     parameter.name = text.substr(0, text.find('='));
     if (parameter.name != text) parameter.fallback = default_value(text.substr(parameter.name.size() + 1));
   }
+  // As in dict(), where any keyword is a key.
+  if (function.parameters.find("**") != std::string_view::npos) {
+    for (Parameter& parameter : signature.parameters) parameter.positional_only = true;
+  }
   return signature;
+}
+
+bool has_keyword(std::span<const Parameter> parameters, std::string_view name) {
+  return std::ranges::any_of(parameters, [&](const Parameter& parameter) {
+    return parameter.name == name && !parameter.positional_only;
+  });
 }
 
 [[noreturn]] void bad_call(std::string_view signature, const std::string& problem,
@@ -91,9 +101,11 @@ Signature read_signature(const Builtin& function) {
 void check_keywords(std::string_view signature, std::span<const Parameter> parameters, const Given& given) {
   if (!parameters.empty() && parameters.back().takes_keywords) return;
   for (const auto& [name, value] : given.keywords) {
-    if (std::ranges::find(parameters, name, &Parameter::name) != parameters.end()) continue;
+    if (has_keyword(parameters, name)) continue;
     std::vector<std::string> known;
-    for (const Parameter& parameter : parameters) known.emplace_back(parameter.name);
+    for (const Parameter& parameter : parameters) {
+      if (!parameter.positional_only) known.emplace_back(parameter.name);
+    }
     bad_call(signature, fmt::format("has no parameter '{}'", name), did_you_mean(name, known));
   }
 }
@@ -118,13 +130,15 @@ Value extract_out_sharding(const Signature& signature, Given& given) {
 }
 
 // The keywords that no parameter names, as a dict.
-Value other_keywords(std::span<const Parameter> parameters, const Given& given) {
+Value other_keywords(std::string_view signature, std::span<const Parameter> parameters, const Given& given) {
   Values pairs;
   for (const auto& [name, value] : given.keywords) {
-    if (std::ranges::find(parameters, name, &Parameter::name) == parameters.end())
-      pairs.push_back(tuple_of(Values{share(name), value}));
+    if (!has_keyword(parameters, name)) pairs.push_back(tuple_of(Values{share(name), value}));
   }
-  return make_dict(std::move(pairs));
+  Value dict = make_dict(std::move(pairs));
+  if (const Values& repeated = dict.get<Sequence>()->overridden; !repeated.empty())
+    bad_call(signature, fmt::format("is given {} twice", value_text(items_if(repeated.front())->front())));
+  return dict;
 }
 
 }  // namespace
@@ -144,11 +158,13 @@ Values bind_arguments(std::string_view signature, std::span<const Parameter> par
   const auto end = given.positional.end();
   for (const Parameter& parameter : parameters) {
     if (parameter.takes_keywords) {
-      bound.push_back(other_keywords(parameters.first(parameters.size() - 1), given));
+      bound.push_back(other_keywords(signature, parameters.first(parameters.size() - 1), given));
       continue;
     }
     const bool has_next = next != end && !parameter.keyword_only;
-    const auto is_named = [&](const auto& keyword) { return keyword.first == parameter.name; };
+    const auto is_named = [&](const auto& keyword) {
+      return !parameter.positional_only && keyword.first == parameter.name;
+    };
     const auto keyword = std::ranges::find_if(given.keywords, is_named);
     if (std::ranges::count_if(given.keywords, is_named) + (has_next ? 1 : 0) > 1) {
       bad_call(signature, fmt::format("is given '{}' twice", parameter.name));

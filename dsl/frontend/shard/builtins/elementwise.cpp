@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstdlib>
 #include <numbers>
 
 #include <fmt/core.h>
@@ -161,6 +162,17 @@ Value round_to_decimals(const Call& call) {
                          dtype);
 }
 
+// Python rounds a float's exact value, where NumPy scales it first.
+Value round_exactly(const Call& call) {
+  const auto* real = call[0].get<double>();
+  if (real == nullptr || call[1].is_none()) return round_to_decimals(call);
+  constexpr std::int64_t kMostDecimals = 400;  // beyond every double
+  const std::int64_t decimals = std::clamp(as_integer(call[1], "decimals"), -kMostDecimals, kMostDecimals);
+  if (decimals >= 0 || !std::isfinite(*real))
+    return std::strtod(fmt::format("{:.{}f}", *real, std::abs(decimals)).c_str(), nullptr);
+  return std::copysign(*real - std::remainder(*real, std::pow(10.0, static_cast<double>(-decimals))), *real);
+}
+
 Value astype(const Call& call) {
   const DType dtype = as_dtype(call[1], "dtype");
   require_in_range(call[0], dtype);
@@ -251,7 +263,8 @@ constexpr auto kElementwiseFunctions = std::to_array<Builtin>({
     {"log1p", "x", "log(1 + x), accurate near 0", unary<Log1p>},
     {"floor", "x", "x rounded down", round_with<Floor>},
     {"ceil", "x", "x rounded up", round_with<Ceil>},
-    {"round", "x, decimals=None", "x rounded to the nearest, and halves to even", round_to_decimals},
+    {"round", "x, decimals=None", "x rounded to the nearest, and halves to even", round_exactly},
+    {"np.round", "x, decimals=None", "round, which scales a number as it does an array", round_to_decimals},
     {"lax.round", "x", "x rounded to the nearest, and halves away from 0", round_with<RoundNearestAfz>},
     {"tanh", "x", "hyperbolic tangent", unary<Tanh>},
     {"sqrt", "x", "square root", unary<Sqrt>},

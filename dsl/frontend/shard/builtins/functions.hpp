@@ -79,6 +79,7 @@ struct Parameter {
   bool variadic = false;
   bool keyword_only = false;
   bool takes_keywords = false;  // **name
+  bool positional_only = false;
 };
 // One value for each parameter. `signature` is for messages.
 Values bind_arguments(std::string_view signature, std::span<const Parameter> parameters, Given given);

@@ -52,12 +52,24 @@ Value reduce_list(const Call& call, Operator op, const Value& identity) {
   return result;
 }
 
+bool holds_only(const Value& list, Sequence::Kind kind) {
+  return items_if(list) != nullptr && std::ranges::all_of(*items_if(list), [&](const Value& item) {
+           return items_if(item, kind) != nullptr;
+         });
+}
+
+// Whether sum's second argument is Python's `start`: a float, an array, or the [] of sum(lists, []).
+bool has_start(const Call& call) {
+  if (const auto* start = call[1].get<Sequence>())
+    return start->items.empty() && holds_only(call[0], start->kind);
+  return items_if(call[0]) != nullptr &&
+         (call[1].get<double>() != nullptr || call[1].get<Tensor>() != nullptr);
+}
+
 // Python's sum adds the arrays of a list to each other; NumPy's stacks them, and adds all their elements.
 template <Mode Reduction, bool StacksArrays = false>
 Value accumulate(const Call& call) {
-  // An axis is never a float or an array, so that is the `start` of Python's sum.
-  if (Reduction == Mode::Sum && !StacksArrays && items_if(call[0]) != nullptr &&
-      (call[1].get<double>() != nullptr || call[1].get<Tensor>() != nullptr))
+  if (Reduction == Mode::Sum && !StacksArrays && has_start(call))
     return call_named(call.builder, "_fold_from", {call[0], call[1]});
   if (reduces_list(call) && !(StacksArrays && bulk_of(call[0]).has_tensors)) {
     const Value result = Reduction == Mode::Sum ? reduce_list(call, Operator::Add, 0)
@@ -70,13 +82,16 @@ Value accumulate(const Call& call) {
                      keeps_dims(call));
 }
 
-template <Mode Reduction>
+// Python's max compares the tuples of a list; NumPy's makes rows of them.
+template <Mode Reduction, bool StacksTuples = false>
 Value extreme(const Call& call) {
+  const bool compares_tuples =
+      !StacksTuples && call[1].is_none() && call[2].is_none() && holds_only(call[0], Sequence::Kind::Tuple);
   Values numbers;
   if (call[0].is_number() && call[1].is_number()) {
     numbers = {call[0], call[1]};
-    if (call[2].get<bool>() == nullptr) numbers.push_back(call[2]);
-  } else if (reduces_list(call) && !bulk_of(call[0]).has_tensors) {
+    if (!call[2].is_none()) numbers.push_back(call[2]);
+  } else if (compares_tuples || (reduces_list(call) && !bulk_of(call[0]).has_tensors)) {
     numbers = *items_if(call[0]);
   }
   if (!numbers.empty()) {
@@ -90,9 +105,9 @@ Value extreme(const Call& call) {
     return best;
   }
   if (call[1].get<Tensor>() != nullptr || call[1].get<double>() != nullptr) {
-    bad_input(
-        fmt::format("the second argument of {}() is an axis, not {}", call.function.name, describe(call[1])),
-        fmt::format("{}imum(x, y) compares element by element", call.function.name));
+    const std::string_view name = Reduction == Mode::Max ? "max" : "min";
+    bad_input(fmt::format("the second argument of {}() is an axis, not {}", name, describe(call[1])),
+              fmt::format("{}imum(x, y) compares element by element", name));
   }
   const Tensor x = call.tensor(0);
   return reduce_over(call.builder, x, Reduction, as_dims(call[1], x.type()), keeps_dims(call));
@@ -217,10 +232,14 @@ constexpr auto kReductionFunctions = std::to_array<Builtin>({
      accumulate<Mode::Sum, true>},
     {"np.prod", "x, axis=None, dtype=None, keepdims=False", "prod, which first stacks a list of arrays",
      accumulate<Mode::Prod, true>},
-    {"max", "x, axis=None, keepdims=False", "the largest over some axes, or of some numbers",
+    {"max", "x, axis=None, keepdims=None", "the largest over some axes, or of some numbers",
      extreme<Mode::Max>},
-    {"min", "x, axis=None, keepdims=False", "the smallest over some axes, or of some numbers",
+    {"min", "x, axis=None, keepdims=None", "the smallest over some axes, or of some numbers",
      extreme<Mode::Min>},
+    {"np.max", "x, axis=None, keepdims=None", "max, which first stacks a list of tuples",
+     extreme<Mode::Max, true>},
+    {"np.min", "x, axis=None, keepdims=None", "min, which first stacks a list of tuples",
+     extreme<Mode::Min, true>},
     {"all", "x, axis=None, keepdims=False", "whether all are nonzero", quantify<Mode::Min>},
     {"any", "x, axis=None, keepdims=False", "whether any is nonzero", quantify<Mode::Max>},
     {"argmax", "x, axis=None, keepdims=False", "the first index of the largest", position<Mode::Max>},

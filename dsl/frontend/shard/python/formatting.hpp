@@ -14,11 +14,12 @@ std::string with_fields(std::string_view text, const std::function<std::string(s
 
 struct Field {
   std::string_view expression, format;
-  bool is_repr = false;
+  char conversion = 0;  // the letter of !r or !s
 };
 Field read_field(std::string_view field);
+Value converted(const Value& value, char conversion);
 
 // format(value, specification)
-std::string formatted(const Value& value, std::string specification);
+std::string formatted(const Value& value, std::string_view specification);
 
 }  // namespace meshard::language

@@ -93,7 +93,7 @@ template <std::size_t Part>
 Value column_of(const Call& call) {
   Values parts = own_items(call);
   for (Value& pair : parts) pair = Value((*items_if(pair))[Part]);
-  return list_of(std::move(parts));
+  return Part == 0 ? view_of(std::move(parts)) : list_of(std::move(parts));
 }
 
 Value update_dict(const Call& call) {
@@ -108,7 +108,7 @@ Value update_dict(const Call& call) {
 constexpr auto kDictMethods = std::to_array<Builtin>({
     {"keys", "self", "", column_of<0>},
     {"values", "self", "", column_of<1>},
-    {"items", "self", "", [](const Call& call) { return list_of(own_items(call)); }},
+    {"items", "self", "", [](const Call& call) { return view_of(own_items(call)); }},
     {"get", "self, key, default=None", "",
      [](const Call& call) { return has_key(call) ? subscript(call.builder, call[0], call[1]) : call[2]; }},
     {"pop", "self, key, default=Ellipsis", "",
@@ -196,7 +196,7 @@ Value format_string(const Call& call) {
         name.empty() || is_number
             ? subscript(call.builder, call[1], is_number ? std::int64_t{name[0] - '0'} : next++)
             : subscript(call.builder, call[2], text_value(name));
-    std::string text = formatted(parts.is_repr ? share(value_text(value)) : value, std::string(parts.format));
+    std::string text = formatted(converted(value, parts.conversion), parts.format);
     call.builder.spend(std::ssize(text));
     return text;
   }));
