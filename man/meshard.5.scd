@@ -547,11 +547,11 @@ _where_ by name, and some _initial_, as in JAX.
 	The product over some axes, or of a list; *np.prod* is like *np.sum*.
 
 *max*(x, axis=None, keepdims=None)
-	The largest over some axes, or of some numbers. Given only a list of tuples, it compares
-	them as Python's does, whereas *np.max* and *jnp.max* stack them. A list of lists is an array.
+	The largest over some axes, or of some numbers. A list of lists or of tuples is an array;
+	with *key=tuple* they are compared as in Python.
 
 *min*(x, axis=None, keepdims=None)
-	The smallest over some axes, or of some numbers; *np.min* is like *np.max*.
+	The smallest over some axes, or of some numbers.
 
 *all*(x, axis=None, keepdims=False)
 	Whether all are nonzero.

@@ -115,8 +115,7 @@ std::vector<std::string> argument_names(const ir::Module& module) {
 bool is_python_name(const std::string& name) {
   constexpr std::string_view kKeywords =
       " False None True and as assert async await break class continue def del elif else except finally for "
-      "from "
-      "global if import in is lambda nonlocal not or pass raise return try while with yield ";
+      "from global if import in is lambda nonlocal not or pass raise return try while with yield ";
   const auto is_allowed = [](unsigned char c) { return c == '_' || std::isalnum(c) != 0; };
   return name.find_first_not_of("0123456789") == 0 && std::ranges::all_of(name, is_allowed) &&
          kKeywords.find(" " + name + " ") == std::string_view::npos;

@@ -183,6 +183,9 @@ TEST_CASE("transformations compose as in JAX") {
       // A constant that is differentiated.
       {"grad(lambda w: each(lambda x: x * w)(arange(4.0)).sum())(1.0)", {6}},
       {"each(lambda x: grad(lambda w: (x * w).sum())(1.0) + x)(v)", {7, 2}},
+      // A weight of eight bits, of which each device reads its own element.
+      {"grad(lambda w: each(lambda x: x * w.astype(f8e4m3fn)[axis_index('x')].astype(f32))(v).sum())(v)",
+       {4, -1}},
       // A pushforward through a while loop.
       {"linearize(doubled, 1.0)[1](1.0)", {16}},
       {"linearize(vmap(doubled), array([1.0, 3.0]))[1](v)", {64, -4}},

@@ -8,6 +8,7 @@
 #include "dsl/ops/placement.hpp"
 #include "dsl/transforms/dce.hpp"
 #include "dsl/transforms/jax/lower_primitives.hpp"
+#include "dsl/transforms/jax/regions.hpp"
 #include "dsl/transforms/jax/shard_map.hpp"
 
 namespace meshard::language {
@@ -74,7 +75,7 @@ ir::Values Builder::operand_ids(std::span<const Tensor> operands) {
   ir::Values ids;
   ids.reserve(operands.size());
   for (const Tensor& x : operands) {
-    const bool may_have_gradient = axes != 0 && is_float(x.dtype()) && !is_constant_[x.id];
+    const bool may_have_gradient = axes != 0 && jax::is_differentiable(x.dtype()) && !is_constant_[x.id];
     ids.push_back(id_of(may_have_gradient ? pvary(x, axes) : x));
   }
   return ids;

@@ -82,16 +82,13 @@ Value accumulate(const Call& call) {
                      keeps_dims(call));
 }
 
-// Python's max compares the tuples of a list; NumPy's makes rows of them.
-template <Mode Reduction, bool StacksTuples = false>
+template <Mode Reduction>
 Value extreme(const Call& call) {
-  const bool compares_tuples =
-      !StacksTuples && call[1].is_none() && call[2].is_none() && holds_only(call[0], Sequence::Kind::Tuple);
   Values numbers;
   if (call[0].is_number() && call[1].is_number()) {
     numbers = {call[0], call[1]};
     if (!call[2].is_none()) numbers.push_back(call[2]);
-  } else if (compares_tuples || (reduces_list(call) && !bulk_of(call[0]).has_tensors)) {
+  } else if (reduces_list(call) && !bulk_of(call[0]).has_tensors) {
     numbers = *items_if(call[0]);
   }
   if (!numbers.empty()) {
@@ -105,9 +102,9 @@ Value extreme(const Call& call) {
     return best;
   }
   if (call[1].get<Tensor>() != nullptr || call[1].get<double>() != nullptr) {
-    const std::string_view name = Reduction == Mode::Max ? "max" : "min";
-    bad_input(fmt::format("the second argument of {}() is an axis, not {}", name, describe(call[1])),
-              fmt::format("{}imum(x, y) compares element by element", name));
+    bad_input(
+        fmt::format("the second argument of {}() is an axis, not {}", call.function.name, describe(call[1])),
+        fmt::format("{}imum(x, y) compares element by element", call.function.name));
   }
   const Tensor x = call.tensor(0);
   return reduce_over(call.builder, x, Reduction, as_dims(call[1], x.type()), keeps_dims(call));
@@ -236,10 +233,6 @@ constexpr auto kReductionFunctions = std::to_array<Builtin>({
      extreme<Mode::Max>},
     {"min", "x, axis=None, keepdims=None", "the smallest over some axes, or of some numbers",
      extreme<Mode::Min>},
-    {"np.max", "x, axis=None, keepdims=None", "max, which first stacks a list of tuples",
-     extreme<Mode::Max, true>},
-    {"np.min", "x, axis=None, keepdims=None", "min, which first stacks a list of tuples",
-     extreme<Mode::Min, true>},
     {"all", "x, axis=None, keepdims=False", "whether all are nonzero", quantify<Mode::Min>},
     {"any", "x, axis=None, keepdims=False", "whether any is nonzero", quantify<Mode::Max>},
     {"argmax", "x, axis=None, keepdims=False", "the first index of the largest", position<Mode::Max>},

@@ -20,8 +20,8 @@ using Alias = std::pair<std::string_view, std::string_view>;
 constexpr auto kAliases = std::to_array<Alias>({
     {"PartitionSpec", "P"},
     {"absolute", "abs"},
-    {"amax", "np.max"},
-    {"amin", "np.min"},
+    {"amax", "max"},
+    {"amin", "min"},
     {"acos", "arccos"},
     {"acosh", "arccosh"},
     {"asarray", "array"},
