@@ -159,7 +159,7 @@ MESHARD_DEVICE std::uint64_t convert(DType dtype, From value) {
   if constexpr (std::is_same_v<From, double>) {
     if (dtype == DType::F16 || dtype == DType::BF16) return to_word(scalar::narrow_to_odd(value));
   }
-  return with_type<Word>(dtype == DType::C64 ? DType::F32 : dtype, [&](auto type) {
+  return with_type<Word>(real_dtype(dtype), [&](auto type) {
     using To = decltype(type);
     To result = scalar::convert<To>(value);
     if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
@@ -173,9 +173,8 @@ MESHARD_DEVICE std::uint64_t convert(DType dtype, From value) {
 }
 
 template <class Word, class T>
-MESHARD_DEVICE std::uint64_t apply_to_reals(const Operation& operation, T x, T y) {
-  const ScalarOp op = operation.op;
-  if (op == ScalarOp::Convert) return convert<Word>(operation.dtype, x);
+MESHARD_DEVICE std::uint64_t apply_to_reals(ScalarOp op, DType dtype, T x, T y) {
+  if (op == ScalarOp::Convert) return convert<Word>(dtype, x);
   if (scalar::is_comparison(op)) return to_word(scalar::compare(op, x, y));
   if constexpr (std::is_floating_point_v<T>) {
     if (op == ScalarOp::IsFinite) return to_word(std::isfinite(x));
@@ -185,7 +184,7 @@ MESHARD_DEVICE std::uint64_t apply_to_reals(const Operation& operation, T x, T y
     if (op > ScalarOp::Select) return to_word(float_function(op, x, y));
   } else if constexpr (!std::is_same_v<T, bool>) {
     if (op > ScalarOp::Select || op == ScalarOp::Divide)
-      return to_word(integer_function(op, scalar::integer_bits(operation.dtype), x, y));
+      return to_word(integer_function(op, scalar::integer_bits(dtype), x, y));
   }
   return to_word(arity(op) == 1 ? scalar::unary(op, x) : scalar::binary(op, x, y));
 }
@@ -210,7 +209,7 @@ MESHARD_DEVICE Word apply_to_one(const Operation& operation, Word a, Word b) {
   }
   return static_cast<Word>(with_type<Word>(dtype, [&](auto type) {
     using T = decltype(type);
-    return apply_to_reals<Word>(operation, from_word<T>(a), from_word<T>(b));
+    return apply_to_reals<Word>(op, operation.dtype, from_word<T>(a), from_word<T>(b));
   }));
 }
 
@@ -235,33 +234,76 @@ MESHARD_DEVICE Pack<Word, N> combine(ScalarOp op, DType dtype, const Pack<Word, 
   });
 }
 
-// One copy of the code, which is long, serves all lanes: they rotate through the first.
+// One copy of the code, which is long, serves all lanes: they rotate through the first, a pack at a time.
 template <class Word, int N>
 MESHARD_DEVICE Pack<Word, N> apply_in_turn(const Operation& operation, Pack<Word, N> a, Pack<Word, N> b) {
+  constexpr int kStep = N > kLanes ? kLanes : 1;
 #pragma unroll 1
-  for (int turn = 0; turn < N; ++turn) {
-    const Word result = apply_to_one(operation, a.items[0], b.items[0]);
-#pragma unroll
-    for (int lane = 1; lane < N; ++lane) {
-      a.items[lane - 1] = a.items[lane];
-      b.items[lane - 1] = b.items[lane];
+  for (int turn = 0; turn < N; turn += kStep) {
+    Pack<Word, kStep> result;
+    if constexpr (kStep == 1) {
+      result.items[0] = apply_to_one(operation, a.items[0], b.items[0]);
+    } else {
+      result = apply_in_turn(operation, part(a, 0), part(b, 0));
     }
-    a.items[N - 1] = result;
+    a = make_lanes<Word, N>(
+        [&](int i) { return i + kStep < N ? a.items[i + kStep] : result.items[i % kStep]; });
+    b = make_lanes<Word, N>([&](int i) { return b.items[(i + kStep) % N]; });
   }
   return a;
 }
 
+// If `op` is one of those listed, replaces `a` by the result, with code of its own for each lane.
+template <class T, ScalarOp kOp, ScalarOp... kOthers, class Word, int N>
+MESHARD_DEVICE bool apply_if(ScalarOp op, DType dtype, Pack<Word, N>& a, const Pack<Word, N>& b) {
+  if (op == kOp) {
+    a = make_lanes<Word, N>([&](int lane) {
+      return apply_to_reals<Word>(kOp, dtype, from_word<T>(a.items[lane]), from_word<T>(b.items[lane]));
+    });
+    return true;
+  }
+  if constexpr (sizeof...(kOthers) > 0) return apply_if<T, kOthers...>(op, dtype, a, b);
+  return false;
+}
+
+// The operations that most of a model's elements go through. Says whether this is one of them.
+template <int N>
+MESHARD_DEVICE bool apply_unrolled(const Operation& operation, Pack<std::uint32_t, N>& a,
+                                   const Pack<std::uint32_t, N>& b) {
+  using enum ScalarOp;
+  const ScalarOp op = operation.op;
+  const bool to_float = op == Convert && is_float(operation.dtype);
+  if (is_float(operation.argument_dtype)) {
+    return to_float ||
+           apply_if<float, Multiply, Add, Subtract, Divide, Exp, Negate, Maximum, Minimum, Abs, Tanh, Sigmoid,
+                    Sqrt, Rsqrt, Log, Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual>(op, DType::F32,
+                                                                                               a, b);
+  }
+  if (op == Convert && is_integer(operation.dtype)) return true;
+  if (apply_if<std::uint32_t, Xor, Or, And, Equal, NotEqual>(op, DType::U32, a, b)) return true;
+  if (operation.argument_dtype == DType::U32)
+    return apply_if<std::uint32_t, Add, ShiftLeft, ShiftRightLogical, Multiply>(op, DType::U32, a, b);
+  if (to_float) return apply_if<std::int32_t, Convert>(op, DType::F32, a, b);
+  return operation.argument_dtype == DType::S32 &&
+         apply_if<std::int32_t, Add, Subtract, Multiply, Less, LessEqual, Greater, GreaterEqual>(
+             op, DType::S32, a, b);
+}
+
 // Any operation of one or two arguments, rounded to its dtype.
 template <class Word, int N>
-MESHARD_DEVICE Pack<Word, N> apply(const Operation& operation, const Pack<Word, N>& a,
-                                   const Pack<Word, N>& b) {
+MESHARD_DEVICE Pack<Word, N> apply(const Operation& operation, Pack<Word, N> a, const Pack<Word, N>& b) {
+  using enum ScalarOp;
   const ScalarOp op = operation.op;
-  const bool common =
-      op == ScalarOp::Add || op == ScalarOp::Multiply || op == ScalarOp::Minimum || op == ScalarOp::Maximum;
-  const bool casts = op == ScalarOp::BitcastConvert;
-  Pack<Word, N> exact = a;
-  if (!casts) exact = common ? combine(op, operation.dtype, a, b) : apply_in_turn(operation, a, b);
-  return decode(operation.dtype, encode(casts ? operation.argument_dtype : operation.dtype, exact));
+  if (op == BitcastConvert) return decode(operation.dtype, encode(operation.argument_dtype, a));
+  if constexpr (N > kLanes) {
+    if (!apply_unrolled(operation, a, b)) a = apply_in_turn(operation, a, b);
+  } else {
+    const bool common = op == Add || op == Multiply || op == Minimum || op == Maximum;
+    a = common ? combine(op, operation.dtype, a, b) : apply_in_turn(operation, a, b);
+  }
+  // Rounding would drop the sign that these give a NaN.
+  if ((op == Negate || op == Abs) && is_float(operation.dtype)) return a;
+  return rounded(operation.dtype, a);
 }
 
 }  // namespace meshard::cuda

@@ -15,10 +15,12 @@
 
 namespace meshard::cuda {
 
+constexpr std::int64_t kWarp = 32;
 constexpr int kBlockThreads = 256;
 constexpr int kLanes = 4;        // elements, or units of a copy, that a thread handles at once
+constexpr int kPacks = 4;        // groups of lanes that a thread takes of a large fused expression
 constexpr int kWidestUnit = 16;  // bytes in one access
-constexpr int kTransposeSide = 32;
+constexpr int kTransposeSide = 64;
 constexpr int kProductSide = 64;
 constexpr int kSharedBytes = 48 << 10;
 
@@ -55,6 +57,9 @@ struct CopyTask {
   Operand to, from;
   int unit;  // bytes: 1, 2, 4, 8 or 16
 };
+
+// Units in a row of a tile in shared memory. The extra bank keeps a column out of any single one.
+constexpr int transpose_pitch(int unit) { return kTransposeSide + (unit < 4 ? 4 / unit : 1); }
 
 // The source is contiguous along x and the target along y. The space counts tiles: x, y, then the rest.
 struct TransposeTask {
@@ -131,7 +136,7 @@ struct LaneOperand {
   std::byte* base;
   const std::int64_t* kept_strides;
   const std::int64_t* reduced_strides;
-  std::int64_t lane_stride;
+  std::int64_t lane_stride, pack_stride;
 };
 
 struct FusedPiece {
@@ -157,7 +162,8 @@ struct FusedTask {
 struct Fused {
   const Operation* operations;
   int operation_count;
-  bool wide;  // words have 64 bits rather than 32
+  bool wide;    // words have 64 bits rather than 32
+  bool packed;  // an index stands for kPacks groups of lanes; in a reduction, an index of the reduced space
   bool reduces;
   ScalarOp reduce_kind;
   DType dtype;
@@ -177,7 +183,7 @@ struct IntegerProduct {
 };
 
 // Blocks have kBlockThreads threads, except that launch_fused takes any power of two up to that, with shared
-// memory for each thread's registers.
+// memory for each thread's registers. launch_transpose needs shared memory for a tile of its widest unit.
 cudaError_t launch_copy(const cudaLaunchConfig_t& config, const Tasks<CopyTask>& tasks);
 cudaError_t launch_transpose(const cudaLaunchConfig_t& config, const Tasks<TransposeTask>& tasks);
 cudaError_t launch_gather(const cudaLaunchConfig_t& config, const Tasks<GatherTask>& tasks,

@@ -1,20 +1,23 @@
 // Fused expressions and reductions: decides how threads and blocks share each task.
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
+#include <optional>
 
 #include <fmt/core.h>
 
 #include "dsl/support/checked.hpp"
 #include "runtime/cuda/expression.hpp"
 #include "runtime/cuda/lowering.hpp"
+#include "runtime/cuda/packs.hpp"
 #include "runtime/lower/strides.hpp"
 #include "runtime/scalar_ops.hpp"
 
 namespace meshard::cuda {
 namespace {
 
-constexpr std::int64_t kWarp = 32;
+constexpr std::int64_t kThreadsPerLine = 8;
+// With less room in shared memory, too few threads would have loads in flight.
+constexpr std::int64_t kMostPackedRegisters = 12;
 // A reduction with fewer tiles than this for each multiprocessor is split among more blocks.
 constexpr std::int64_t kTilesPerMultiprocessor = 4;
 // Groups of lanes that a thread should reduce before it pays to add threads, and to add blocks.
@@ -23,7 +26,6 @@ constexpr std::int64_t kWorkPerSplit = 16;
 
 // How one task is mapped to threads and blocks.
 struct ThreadMapping {
-  bool lanes_reduce = false;
   std::int64_t outputs = 1;  // in the kept space, where a group of lanes counts once
   std::int64_t work = 0;     // likewise, in the reduced spaces
   std::int64_t group_size = 1;
@@ -52,28 +54,22 @@ Shape grouped(Shape shape, bool has_lanes) {
   return shape;
 }
 
-// Lanes go the way along which fewer operands jump, or else the longer way.
-bool lanes_should_reduce(const MapTask& task) {
-  const MapPiece& piece = task.pieces[0];
-  if (piece.reduced.empty() || task.shape.empty()) return !piece.reduced.empty();
-  const auto jumps = [&](std::size_t dim) {
-    return std::ranges::count_if(piece.operands,
-                                 [&](const auto& each) { return std::abs(each.strides[dim]) > 1; });
-  };
-  const auto kept = jumps(task.shape.size() - 1);
-  const auto reduced = jumps(task.shape.size() + piece.reduced.size() - 1);
-  return reduced != kept ? reduced < kept : piece.reduced.back() > task.shape.back();
+std::int64_t elements_of(const MapTask& task) {
+  std::int64_t reduced = 0;
+  for (const MapPiece& piece : task.pieces) reduced += element_count(piece.reduced);
+  return element_count(task.shape) * reduced;
 }
 
-ThreadMapping map_to_threads(const MapTask& task, std::int64_t threads) {
-  ThreadMapping mapping{.lanes_reduce = lanes_should_reduce(task)};
-  mapping.outputs = element_count(grouped(task.shape, !mapping.lanes_reduce));
+ThreadMapping map_to_threads(const PackedTask& packed, std::int64_t threads) {
+  const auto& [task, lanes_reduce] = packed;
+  ThreadMapping mapping{.outputs = element_count(grouped(task.shape, !lanes_reduce))};
   for (const MapPiece& piece : task.pieces)
-    mapping.work += element_count(grouped(piece.reduced, mapping.lanes_reduce));
-  // Where lanes are kept, a warp stays together along them.
-  const std::int64_t side_by_side =
-      mapping.lanes_reduce ? 1 : power_of_two_above(std::min(mapping.outputs, kWarp));
-  mapping.group_size = power_of_two_below(std::min(threads / side_by_side, mapping.work / kWorkPerMember));
+    mapping.work += element_count(grouped(piece.reduced, lanes_reduce));
+  // Where lanes are kept, a warp stays together along them. Otherwise a group reads whole cache lines.
+  const std::int64_t side_by_side = lanes_reduce ? 1 : power_of_two_above(std::min(mapping.outputs, kWarp));
+  const std::int64_t fewest = lanes_reduce ? std::min(mapping.work, kThreadsPerLine) : 1;
+  mapping.group_size =
+      power_of_two_below(std::min(threads / side_by_side, std::max(fewest, mapping.work / kWorkPerMember)));
   return mapping;
 }
 
@@ -106,15 +102,15 @@ LaneSpace describe_lanes(const Shape& shape, bool has_lanes, DescriptorTable& ta
 LaneOperand describe_operand(std::byte* base, const Strided& operand, int width, std::size_t kept_rank,
                              bool lanes_reduce, DescriptorTable& table) {
   const Shape strides = in_bytes(operand, width).strides;
-  const auto middle = strides.begin() + static_cast<std::ptrdiff_t>(kept_rank);
-  Shape kept(strides.begin(), middle);
+  const auto middle = strides.begin() + 1 + static_cast<std::ptrdiff_t>(kept_rank);
+  Shape kept(strides.begin() + 1, middle);
   Shape reduced(middle, strides.end());
 
   Shape& with_lanes = lanes_reduce ? reduced : kept;
   const std::int64_t lane_stride = with_lanes.empty() ? 0 : with_lanes.back();
   if (!with_lanes.empty()) with_lanes.back() *= kLanes;
-  return {base + operand.offset, describe_strides(kept, table), describe_strides(reduced, table),
-          lane_stride};
+  return {base + operand.offset, describe_strides(kept, table), describe_strides(reduced, table), lane_stride,
+          strides[0]};
 }
 
 const FusedPiece* describe_pieces(const Pass& pass, const MapTask& task, bool lanes_reduce,
@@ -133,24 +129,29 @@ const FusedPiece* describe_pieces(const Pass& pass, const MapTask& task, bool la
   return table.add(pieces);
 }
 
-// Gives a split task's partial results a place in the scratch, and adds the task that reductions them.
+// Gives a split task's partial results a place in the scratch, and adds the task that reduces them.
 Strided plan_second_pass(const MapTask& task, std::int64_t splits, kernel::Map& second, std::int64_t& used) {
-  const Strided partials{used, dense_strides(task.shape)};
+  Strided partials{used, dense_strides(task.shape)};
   Strided read = partials;
   read.strides.push_back(element_count(task.shape));
-  second.tasks.push_back({task.shape, task.to, {{{splits}, {read}}}});
+  const Strided to{task.to.offset, {task.to.strides.begin() + 1, task.to.strides.end()}};
+  second.tasks.push_back({task.shape, to, {{{splits}, {read}}}});
   used += splits * element_count(task.shape) * byte_width(second.expression[0].dtype);
+  partials.strides.insert(partials.strides.begin(), 0);
   return partials;
 }
 
-void lower_pass(const Pass& pass, Lowering& lowering) {
+void lower_pass(const Pass& pass, Lowering& lowering);
+
+void lower_tasks(const Pass& pass, const CompiledExpression& compiled, const std::vector<PackedTask>& all,
+                 int packs, Lowering& lowering) {
+  if (all.empty()) return;
   const kernel::Map& map = pass.map;
-  const CompiledExpression compiled = compile(map.expression);
   const DType dtype = map.expression.back().dtype;
   const bool reduces = map.reduce_kind != Mode::Replica;
   // A group reduces in its threads' first registers.
   const std::int64_t thread_bytes =
-      std::max(compiled.registers, reduces ? 1 : 0) * kLanes * (compiled.wide ? 8 : 4);
+      std::max(compiled.registers * packs, reduces ? 1 : 0) * kLanes * (compiled.wide ? 8 : 4);
   if (thread_bytes > kSharedBytes) {
     runtime_failure(
         fmt::format("an expression keeps {} values at once, too many for a GPU", compiled.registers),
@@ -160,7 +161,7 @@ void lower_pass(const Pass& pass, Lowering& lowering) {
       std::min<std::int64_t>(kBlockThreads, kSharedBytes / std::max<std::int64_t>(thread_bytes, 1)));
   std::vector<ThreadMapping> mappings;
   std::int64_t busiest = kWarp;
-  for (const MapTask& task : map.tasks) {
+  for (const PackedTask& task : all) {
     const ThreadMapping& mapping = mappings.emplace_back(map_to_threads(task, threads));
     busiest = std::max(busiest, std::min(mapping.outputs, threads) * mapping.group_size);
   }
@@ -173,27 +174,27 @@ void lower_pass(const Pass& pass, Lowering& lowering) {
   std::int64_t scratch_used = 0;
   TaskList<FusedTask> tasks;
   for (std::size_t i = 0; i < mappings.size(); ++i) {
-    const MapTask& task = map.tasks[i];
+    const auto& [task, lanes_reduce] = all[i];
     const ThreadMapping& mapping = mappings[i];
     const bool split = mapping.splits > 1;
     const DType stored = split ? partial_dtype : pass.stored_dtype;
     const Strided to = split ? plan_second_pass(task, mapping.splits, second, scratch_used) : task.to;
-    tasks.add(
-        {.kept = describe_lanes(task.shape, !mapping.lanes_reduce, lowering.table),
-         .to = describe_operand(split ? scratch_of(lowering) : lowering.gpu.arena(), to, byte_width(stored),
-                                task.shape.size(), mapping.lanes_reduce, lowering.table),
-         .pieces = describe_pieces(pass, task, mapping.lanes_reduce, lowering.table),
-         .piece_count = static_cast<int>(task.pieces.size()),
-         .group_size = static_cast<int>(mapping.group_size),
-         .splits = static_cast<int>(mapping.splits),
-         .lanes_reduce = mapping.lanes_reduce,
-         .stored_dtype = stored,
-         .split_stride = element_count(task.shape) * byte_width(stored)},
-        tiles_of(mapping, threads));
+    tasks.add({.kept = describe_lanes(task.shape, !lanes_reduce, lowering.table),
+               .to = describe_operand(split ? scratch_of(lowering) : lowering.gpu.arena(), to,
+                                      byte_width(stored), task.shape.size(), lanes_reduce, lowering.table),
+               .pieces = describe_pieces(pass, task, lanes_reduce, lowering.table),
+               .piece_count = static_cast<int>(task.pieces.size()),
+               .group_size = static_cast<int>(mapping.group_size),
+               .splits = static_cast<int>(mapping.splits),
+               .lanes_reduce = lanes_reduce,
+               .stored_dtype = stored,
+               .split_stride = element_count(task.shape) * byte_width(stored)},
+              tiles_of(mapping, threads));
   }
   const Fused fused{lowering.table.add(compiled.operations),
                     static_cast<int>(compiled.operations.size()),
                     compiled.wide,
+                    packs > 1,
                     reduces,
                     scalar::reduce_op(map.reduce_kind),
                     dtype,
@@ -202,6 +203,26 @@ void lower_pass(const Pass& pass, Lowering& lowering) {
       lowering, [fused](const auto& config, const auto& all) { return launch_fused(config, all, fused); },
       static_cast<int>(threads), static_cast<std::size_t>(threads * thread_bytes));
   if (!second.tasks.empty()) lower_pass({second, scratch_of(lowering), pass.stored_dtype, false}, lowering);
+}
+
+// Threads take several packs only if that leaves every multiprocessor a block.
+void lower_pass(const Pass& pass, Lowering& lowering) {
+  const CompiledExpression compiled = compile(pass.map.expression);
+  std::int64_t elements = 0;
+  for (const MapTask& task : pass.map.tasks) elements += elements_of(task);
+  const bool worth_packing =
+      !compiled.wide && compiled.registers <= kMostPackedRegisters &&
+      elements >= std::int64_t{kPacks} * kLanes * kBlockThreads * lowering.gpu.multiprocessors();
+  std::vector<PackedTask> packed;
+  std::vector<PackedTask> others;
+  for (const MapTask& task : pass.map.tasks) {
+    PackedTask plain = with_one_pack(task);
+    auto divided =
+        worth_packing ? with_all_packs(plain, pass.map.reduce_kind != Mode::Replica) : std::nullopt;
+    (divided ? packed : others).push_back(divided ? std::move(*divided) : std::move(plain));
+  }
+  lower_tasks(pass, compiled, packed, kPacks, lowering);
+  lower_tasks(pass, compiled, others, 1, lowering);
 }
 
 }  // namespace

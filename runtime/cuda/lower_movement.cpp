@@ -95,6 +95,7 @@ void lower(const kernel::Copy& copy, Lowering& lowering) {
   const int width = byte_width(copy.dtype);
   TaskList<CopyTask> copies;
   TaskList<TransposeTask> transposes;
+  int transposed_unit = 1;
   std::map<int, std::vector<MapTask>> reduces;  // by their number of sources
   for (const BoxCopy& given : copy.boxes) {
     if (given.from.size() > 1) {
@@ -107,6 +108,7 @@ void lower(const kernel::Copy& copy, Lowering& lowering) {
     const auto y = contiguous_dim(box, box.operands[0]);
     if (x && y && x != y && box.unit < kWidestUnit) {
       add_transpose(box, *x, *y, transposes, lowering);
+      transposed_unit = std::max(transposed_unit, box.unit);
       continue;
     }
     const Space space = describe_space(box.shape, lowering.table);
@@ -115,7 +117,9 @@ void lower(const kernel::Copy& copy, Lowering& lowering) {
                tiles_of(space));
   }
   copies.emit(lowering, launch_copy);
-  transposes.emit(lowering, launch_transpose);
+  transposes.emit(
+      lowering, launch_transpose, kBlockThreads,
+      static_cast<std::size_t>(kTransposeSide) * transpose_pitch(transposed_unit) * transposed_unit);
   for (auto& [sources, tasks] : reduces) {
     lower(kernel::Map{left_reduction(copy.dtype, copy.reduce_kind, sources), Mode::Replica, std::move(tasks)},
           lowering);

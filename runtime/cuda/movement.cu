@@ -50,12 +50,14 @@ __global__ void __launch_bounds__(kBlockThreads) copy_kernel(const Tasks<CopyTas
 
 template <class Unit>
 MESHARD_DEVICE void transpose_tile(const TransposeTask& task, std::int64_t tile) {
-  // The extra column keeps a column of the square out of one bank.
-  __shared__ Unit square[kTransposeSide][kTransposeSide + 1];
+  auto* const square = static_cast<Unit(*)[transpose_pitch(sizeof(Unit))]>(dynamic_shared_memory());
   constexpr int kRowsAtOnce = kBlockThreads / kTransposeSide;
   std::int64_t rest = tile;
-  const std::int64_t x_left = task.x_extent - divide(rest, task.space.axes[0]) * kTransposeSide;
-  const std::int64_t y_left = task.y_extent - divide(rest, task.space.axes[1]) * kTransposeSide;
+  const auto within = [](std::int64_t left) {
+    return left < kTransposeSide ? static_cast<int>(left) : kTransposeSide;
+  };
+  const int x_left = within(task.x_extent - divide(rest, task.space.axes[0]) * kTransposeSide);
+  const int y_left = within(task.y_extent - divide(rest, task.space.axes[1]) * kTransposeSide);
   const auto* from = reinterpret_cast<const Unit*>(address_of(task.space, task.from, tile));
   auto* to = reinterpret_cast<Unit*>(address_of(task.space, task.to, tile));
   // The operands' strides are those of whole tiles.
@@ -64,11 +66,16 @@ MESHARD_DEVICE void transpose_tile(const TransposeTask& task, std::int64_t tile)
   const std::int64_t to_row = task.to.strides[0] / kSideBytes;
   const int column = threadIdx.x % kTransposeSide;
   const int first_row = threadIdx.x / kTransposeSide;
+  // Beyond the array's edge a thread reads the tile's first element, so that no load waits for a branch.
+  Unit units[kTransposeSide / kRowsAtOnce];
 #pragma unroll
   for (int pass = 0; pass < kTransposeSide; pass += kRowsAtOnce) {
     const int row = first_row + pass;
-    if (column < x_left && row < y_left) square[row][column] = from[row * from_row + column];
+    units[pass / kRowsAtOnce] = from[column < x_left && row < y_left ? row * from_row + column : 0];
   }
+#pragma unroll
+  for (int pass = 0; pass < kTransposeSide; pass += kRowsAtOnce)
+    square[first_row + pass][column] = units[pass / kRowsAtOnce];
   __syncthreads();
 #pragma unroll
   for (int pass = 0; pass < kTransposeSide; pass += kRowsAtOnce) {
@@ -78,7 +85,7 @@ MESHARD_DEVICE void transpose_tile(const TransposeTask& task, std::int64_t tile)
   __syncthreads();
 }
 
-__global__ void __launch_bounds__(kBlockThreads) transpose_kernel(const Tasks<TransposeTask> tasks) {
+__global__ void __launch_bounds__(kBlockThreads, 4) transpose_kernel(const Tasks<TransposeTask> tasks) {
   for_each_tile(tasks, [](const TransposeTask& task, std::int64_t tile) {
     with_unsigned(task.unit, [&](auto unit) { transpose_tile<decltype(unit)>(task, tile); });
   });

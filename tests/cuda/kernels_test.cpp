@@ -2,6 +2,7 @@
 // reference, and every sum is of small whole numbers, so the two must agree bit for bit.
 #include <fmt/core.h>
 
+#include "dsl/ops/elementwise.hpp"
 #include "runtime/scalar_ops.hpp"
 #include "tests/catch.hpp"
 #include "tests/runtime/harness.hpp"
@@ -65,6 +66,68 @@ TEST_CASE("reductions by one thread, by teams and by several blocks") {
   }
   check_like_cpu("mesh m(x=2)\n" + bits("a", "f64", "2, 70001") +
                  "output r = sum(with_sharding_constraint(a, P('x')), axis=1)");
+}
+
+// A thread takes several packs only in a launch that fills the GPU, and a pretend one is small.
+int rows_to_fill_a_gpu() { return std::getenv("MESHARD_STANDIN_GPUS") != nullptr ? 8 : 2048; }
+
+TEST_CASE("packs along rows, across rows and along a transposed operand, and shapes that have none") {
+  for (const char* dtype : {"pred", "s8", "s32", "f16", "bf16", "f32"}) {
+    check_like_cpu("mesh m(x=1)\n" + bits("a", dtype, fmt::format("{}, 1040", rows_to_fill_a_gpu())) + R"(
+      output flat = a + a; output by_row = a * a[:, :1]; output by_column = a + a[0]
+      output unaligned = a[:, 1:] * a[:, :-1]; output backwards = a + flip(a, 1); output turned = a.T * a[:, 0]
+      output odd = a[1:, 1:] + a[:-1, :-1]; output short = a.reshape(-1, 16) * a[0, :16]
+      output chosen = where(a > a[0], a[:, :1], 1)
+      output padded = pad(a, ((1, 2), (3, 0))) + a[0, 0]
+      output whole = max(a * a); output rows = sum(a, axis=1); output columns = sum(a * a[:, :1], axis=0)
+      output ragged = sum(a[:, 3:].reshape(2, -1, 1037), axis=(1, 2)); output few = min(a.reshape(-1, 16), axis=1))");
+  }
+}
+
+// The runtime's own tests hold small launches to independent references.
+TEST_CASE("every operation gives a large launch the bits that it gives a small one") {
+  using enum DType;
+  constexpr std::array kNarrow{Pred, S4, S8, U8, S16, U16, S32, U32, F16, BF16, F32};
+  constexpr std::int64_t kSmall = 256;
+  const std::int64_t copies = rows_to_fill_a_gpu() * 2;
+  const std::unique_ptr<Backend> backend = open_backend("cuda", {});
+  const auto check_op = [&](ScalarOp op, DType dtype, DType result) {
+    CAPTURE(ops::scalar_op_name(op), dtype_name(dtype), dtype_name(result));
+    const auto repeated = [&](const std::vector<std::byte>& bytes) {
+      std::vector<std::byte> all;
+      for (std::int64_t copy = 0; copy < copies; ++copy) all.insert(all.end(), bytes.begin(), bytes.end());
+      return all;
+    };
+    // Half the elements are random bits, and the others whole numbers small enough to be equal, or to shift
+    // by.
+    std::vector<std::vector<std::byte>> small;
+    std::vector<std::vector<std::byte>> large;
+    for (int operand = 0; operand < arity(op); ++operand) {
+      std::vector<std::byte> numbers(kSmall * sizeof(std::int32_t));
+      for (std::int64_t i = 0; i < kSmall; ++i)
+        scalar::store(S32, numbers.data(), i,
+                      {.integer = scalar::random_element(S32, operand, i).integer - 4});
+      std::vector<std::byte>& bytes =
+          small.emplace_back(apply_op(*backend, ScalarOp::Convert, S32, dtype, {numbers}));
+      for (std::size_t i = 0; i < bytes.size() / 2 && ops::bit_width(dtype) >= 8; ++i)
+        bytes[i] = static_cast<std::byte>(scalar::mix(2 * i + operand));
+      large.push_back(repeated(bytes));
+    }
+    CHECK((apply_op(*backend, op, dtype, result, large) ==
+           repeated(apply_op(*backend, op, dtype, result, small))));
+  };
+  for (const DType dtype : kNarrow) {
+    for (const DType result : kNarrow) {
+      check_op(ScalarOp::Convert, dtype, result);
+      if (ops::bit_width(result) == ops::bit_width(dtype)) check_op(ScalarOp::BitcastConvert, dtype, result);
+    }
+    for (auto op = ScalarOp::Negate; op <= ScalarOp::TruncatedRemainder;
+         op = ScalarOp(static_cast<int>(op) + 1)) {
+      if (op != ScalarOp::Select && op != ScalarOp::BitcastConvert && op != ScalarOp::Complex &&
+          ops::is_defined_on(op, dtype))
+        check_op(op, dtype, ops::result_dtype(op, dtype));
+    }
+  }
 }
 
 TEST_CASE("an expression with more live values than a full block has room for") {
