@@ -21,5 +21,10 @@ step ./test_ops
 # A transformer's training step from JAX, wholly on the GPUs: checked against an unsharded evaluation, and timed.
 step env MESHARD_CUDA_NO_HOST=1 ./meshard run train_step.mlir --backend cuda --isolate --verify --repeat 3
 step env "CUDA_VISIBLE_DEVICES=${visible%%,*}" ./gpu_benchmark "$@"
+if python3 -c 'import jax; jax.devices("cuda")' 2> /dev/null; then
+  step env "CUDA_VISIBLE_DEVICES=${visible%%,*}" python3 xla_benchmark.py ./meshard
+else
+  printf '\nNot compared with XLA: python3 has no JAX with CUDA\n'
+fi
 printf '\n%d passed, %d failed\n' "$passed" "$failed"
 ((failed == 0))
