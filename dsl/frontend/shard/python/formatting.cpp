@@ -116,7 +116,8 @@ std::string padded(const std::string& prefix, const std::string& text, const For
     return filling;
   };
   if (format.align == '=') return prefix + fill(missing) + text;
-  const std::int64_t before = format.align == '^' ? missing / 2 : (format.align == '>' ? missing : 0);
+  std::int64_t before = format.align == '^' ? missing / 2 : 0;
+  if (format.align == '>') before = missing;
   return fill(before) + prefix + text + fill(missing - before);
 }
 
